@@ -1,0 +1,66 @@
+"""`Agent`: A2A's eleven operations as one protocol. Servers call it, clients implement it, and so does the gateway."""
+
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+from agent_cards.model import AgentCard
+
+from a2a_wire.types import (
+    CancelRequest,
+    GetTaskRequest,
+    ListPushConfigsRequest,
+    ListTasksRequest,
+    Message,
+    PushConfig,
+    PushConfigPage,
+    PushConfigRequest,
+    SendRequest,
+    Streamed,
+    SubscribeRequest,
+    Task,
+    TaskPage,
+)
+
+Version: TypeAlias = Literal["1.0", "0.3"]
+Stream: TypeAlias = AsyncGenerator[Streamed, None]
+"""An error that comes before the first event is raised by the first step, so that a server can answer with it."""
+
+
+@dataclass(slots=True)
+class Call:
+    """What travels beside a request, as HTTP headers or gRPC metadata (spec 3.2.6). Never a credential."""
+
+    version: Version = "1.0"
+    """Set by a server: the version that the caller spoke, which its webhooks are to hear too."""
+    extensions: tuple[str, ...] = ()
+    last_event_id: int | None = None
+    idempotency_key: str = ""
+    trace: Mapping[str, str] = field(default_factory=dict)
+    """The W3C `traceparent`, `tracestate` and `baggage` headers, where present."""
+    activated: tuple[str, ...] = ()
+    """The way back: the extensions that the callee activated, set before it returns or yields its first event."""
+
+
+class Agent(Protocol):
+    async def send(self, request: SendRequest, call: Call) -> Task | Message: ...
+
+    def stream(self, request: SendRequest, call: Call) -> Stream: ...
+
+    async def get_task(self, request: GetTaskRequest, call: Call) -> Task: ...
+
+    async def list_tasks(self, request: ListTasksRequest, call: Call) -> TaskPage: ...
+
+    async def cancel_task(self, request: CancelRequest, call: Call) -> Task: ...
+
+    def subscribe(self, request: SubscribeRequest, call: Call) -> Stream: ...
+
+    async def create_push_config(self, request: PushConfig, call: Call) -> PushConfig: ...
+
+    async def get_push_config(self, request: PushConfigRequest, call: Call) -> PushConfig: ...
+
+    async def list_push_configs(self, request: ListPushConfigsRequest, call: Call) -> PushConfigPage: ...
+
+    async def delete_push_config(self, request: PushConfigRequest, call: Call) -> None: ...
+
+    async def extended_card(self, call: Call) -> AgentCard: ...

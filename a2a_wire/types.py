@@ -1,0 +1,225 @@
+"""The protocol's objects (spec 4). Their JSON form is A2A 1.0's ProtoJSON, which is also what the journal stores."""
+
+from datetime import datetime
+from enum import Enum, StrEnum
+from typing import Annotated, Any, Final, NamedTuple, Self, TypeAlias
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+Metadata: TypeAlias = dict[str, Any]
+Required: TypeAlias = Annotated[str, Field(min_length=1)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Model(BaseModel):
+    """Reads camelCase or snake_case, ignores unknown fields, and writes camelCase without defaults, as ProtoJSON does.
+
+    Objects are shared between readers, so treat them as values: `replace` gives a changed copy.
+    """
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+    def to_json(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class TaskState(StrEnum):
+    SUBMITTED = "TASK_STATE_SUBMITTED"
+    WORKING = "TASK_STATE_WORKING"
+    INPUT_REQUIRED = "TASK_STATE_INPUT_REQUIRED"
+    AUTH_REQUIRED = "TASK_STATE_AUTH_REQUIRED"
+    COMPLETED = "TASK_STATE_COMPLETED"
+    FAILED = "TASK_STATE_FAILED"
+    CANCELED = "TASK_STATE_CANCELED"
+    REJECTED = "TASK_STATE_REJECTED"
+
+    @property
+    def word(self) -> str:
+        """The state as people write it: `input-required`."""
+        return self.name.lower().replace("_", "-")
+
+    @classmethod
+    def from_word(cls, word: str) -> Self:
+        return cls("TASK_STATE_" + word.upper().replace("-", "_"))
+
+
+class Role(StrEnum):
+    USER = "ROLE_USER"
+    AGENT = "ROLE_AGENT"
+
+
+class _Absent(Enum):
+    NO_DATA = "no data"
+
+
+NO_DATA: Final = _Absent.NO_DATA
+"""Marks a part that holds no data. `None` cannot: JSON null is data."""
+
+
+class Part(Model):
+    text: str | None = None
+    raw: str | None = None
+    """A file's bytes. They stay in base64, since they are nearly always passed on and rarely looked at."""
+    url: str | None = None
+    data: Any = NO_DATA
+    metadata: Metadata | None = None
+    filename: str = ""
+    media_type: str = ""
+
+    @property
+    def has_data(self) -> bool:
+        return self.data is not NO_DATA
+
+    @model_validator(mode="after")
+    def _holds_one_thing(self) -> Self:
+        if (self.text is not None) + (self.raw is not None) + (self.url is not None) + (self.data is not NO_DATA) != 1:
+            raise ValueError("a part holds exactly one of text, raw, url and data")
+        return self
+
+
+class Message(Model):
+    message_id: Required
+    role: Role
+    parts: list[Part]
+    context_id: str = ""
+    task_id: str = ""
+    metadata: Metadata | None = None
+    extensions: tuple[str, ...] = ()
+    reference_task_ids: tuple[str, ...] = ()
+
+
+class Artifact(Model):
+    artifact_id: Required
+    parts: list[Part]
+    name: str = ""
+    description: str = ""
+    metadata: Metadata | None = None
+    extensions: tuple[str, ...] = ()
+
+
+class TaskStatus(Model):
+    state: TaskState
+    message: Message | None = None
+    timestamp: datetime | None = None
+    """In UTC."""
+
+
+class Task(Model):
+    id: str
+    status: TaskStatus
+    context_id: str = ""
+    artifacts: list[Artifact] | None = None
+    """`None` leaves the field out, which a listing must tell from an empty list (spec 3.1.4)."""
+    history: list[Message] = Field(default_factory=list)
+    metadata: Metadata | None = None
+
+
+class StatusUpdate(Model):
+    task_id: str
+    context_id: str
+    status: TaskStatus
+    metadata: Metadata | None = None
+
+
+class ArtifactUpdate(Model):
+    task_id: str
+    context_id: str
+    artifact: Artifact
+    append: bool = False
+    last_chunk: bool = False
+    metadata: Metadata | None = None
+
+
+Event: TypeAlias = Task | Message | StatusUpdate | ArtifactUpdate
+
+
+class Streamed(NamedTuple):
+    """An event as it travels in a stream."""
+
+    event: Event
+    seq: int | None = None
+    """The event's place in its task's journal, sent as the SSE `id`."""
+    final: bool = False
+    """The task rests after this event: it has ended or waits for its caller. Version 0.3 closes the stream there."""
+
+
+class Authentication(Model):
+    scheme: Required
+    credentials: str = Field(default="", repr=False)
+
+
+class PushConfig(Model):
+    url: Required
+    id: str = ""
+    task_id: str = ""
+    token: str = Field(default="", repr=False)
+    authentication: Authentication | None = None
+
+
+class SendConfiguration(Model):
+    accepted_output_modes: tuple[str, ...] = ()
+    task_push_notification_config: PushConfig | None = None
+    history_length: Count | None = None
+    return_immediately: bool = False
+
+
+class SendRequest(Model):
+    message: Message
+    configuration: SendConfiguration = Field(default_factory=SendConfiguration)
+    metadata: Metadata | None = None
+
+
+class GetTaskRequest(Model):
+    id: Required
+    history_length: Count | None = None
+
+
+class CancelRequest(Model):
+    id: Required
+    metadata: Metadata | None = None
+
+
+class SubscribeRequest(Model):
+    id: Required
+
+
+class ListTasksRequest(Model):
+    context_id: str = ""
+    status: TaskState | None = None
+    page_size: Annotated[int, Field(ge=1, le=100)] | None = None
+    page_token: str = ""
+    history_length: Count | None = None
+    status_timestamp_after: AwareDatetime | None = None
+    include_artifacts: bool = False
+
+
+class TaskPage(Model):
+    tasks: list[Task]
+    next_page_token: str
+    page_size: int
+    total_size: int
+
+
+class PushConfigRequest(Model):
+    """Names one push config, to get or delete."""
+
+    task_id: Required
+    id: Required
+
+
+class ListPushConfigsRequest(Model):
+    task_id: Required
+    page_size: Count = 0
+    page_token: str = ""
+
+
+class PushConfigPage(Model):
+    configs: list[PushConfig]
+    next_page_token: str = ""

@@ -1,0 +1,1 @@
+"""MCP in both directions: agents as tools, and MCP servers as agents."""

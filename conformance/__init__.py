@@ -1,0 +1,1 @@
+"""Judges any A2A endpoint from its raw bytes."""

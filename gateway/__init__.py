@@ -1,0 +1,1 @@
+"""Tasks: the journal, dispatch, recovery, streams, push and delegation."""

@@ -1,0 +1,1 @@
+"""Which agents exist, who may see them, their health, search and catalogs."""

@@ -1,0 +1,1 @@
+"""The application: settings, assembly, the command line, the console and the demo."""
