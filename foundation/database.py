@@ -1,0 +1,182 @@
+"""The store: reads on a few threads, and one writer that commits whatever is waiting as a group."""
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, Engine, Table
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+
+from foundation.engines import READERS, StoreError
+from foundation.migrations import migrate
+from foundation.signals import Signals
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+Batch: TypeAlias = Callable[[Connection, list[Item]], Sequence[T | Exception]]
+"""Writes many items with few statements. It returns a result for each, or the exception that refuses it."""
+
+_LARGEST_GROUP = 500
+_CONFLICTS = ("40001", "40P01")  # PostgreSQL's serialization failure and deadlock: another node was in the way.
+
+
+class StoreUnavailable(Exception):
+    """The store is down, restarting or full. A write that raised this may or may not have been committed."""
+
+    def __init__(self) -> None:
+        super().__init__("The gateway's database is unavailable or full. Try again shortly.")
+
+
+class _Write(NamedTuple):
+    batch: Batch[Any, Any]
+    item: Any
+    done: asyncio.Future[Any]
+
+
+class Database:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.signals = Signals(engine)
+        self.shared = engine.dialect.name == "postgresql"
+        """Whether other processes may be using the store."""
+        self.available = True
+        """Whether the last write went through."""
+        self._reading = engine.execution_options(isolation_level="AUTOCOMMIT") if self.shared else engine
+        self._readers = ThreadPoolExecutor(READERS, "store-read")
+        self._writer = ThreadPoolExecutor(1, "store-write")
+        self._waiting: list[_Write] = []
+        self._committing: asyncio.Task[None] | None = None
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[Self]:
+        """Takes and migrates the store. On the way out it commits what is still waiting."""
+        with self._exclusive():
+            try:
+                await asyncio.to_thread(migrate, self.engine)
+            except DBAPIError as error:
+                raise StoreError(f"Cannot open the database {self.engine.url}: {error.orig}") from None
+            listening = asyncio.create_task(self.signals.run())
+            try:
+                yield self
+            finally:
+                listening.cancel()
+                await asyncio.gather(listening, *filter(None, [self._committing]), return_exceptions=True)
+                self._readers.shutdown()
+                self._writer.shutdown()
+                self.engine.dispose()
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        """Runs `query` on a thread. Each statement sees what was committed when it began."""
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, query)
+
+    def write(self, change: Callable[[Connection], T]) -> asyncio.Future[T]:
+        """Runs `change` in the next group's transaction, and gives its result once that is committed.
+
+        If anything in the group raises, each write is run again in a transaction of its own. So `change` must touch
+        nothing but its connection, and an exception that it raises undoes its own statements only.
+        """
+        return self.write_with(_one_by_one, change)
+
+    def write_with(self, batch: Batch[Item, T], item: Item) -> asyncio.Future[T]:
+        """As `write`, for hot paths: all of a group's items that name the same `batch` reach it in one call."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Write(batch, item, done))
+        if self._committing is None:
+            self._committing = asyncio.create_task(self._commit_waiting())
+        return done
+
+    def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return postgresql.insert(table) if self.shared else sqlite.insert(table)
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if self.shared:
+            yield
+            return
+        lock = FileLock(f"{self.engine.url.database}.lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise StoreError(
+                f"Another Waybill process is using {self.engine.url.database}. SQLite serves one process: "
+                "stop the other, choose another data_dir, or set `database` to a PostgreSQL URL."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _read(self, query: Callable[[Connection], T], *, again: bool = True) -> T:
+        try:
+            with self._reading.connect() as connection:
+                return query(connection)
+        except DBAPIError as error:
+            if error.connection_invalidated and again:  # The pool still held a connection from before a restart.
+                return self._read(query, again=False)
+            if _is_outage(error):
+                raise StoreUnavailable from error
+            raise
+
+    async def _commit_waiting(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while self._waiting:
+                group, self._waiting = self._waiting[:_LARGEST_GROUP], self._waiting[_LARGEST_GROUP:]
+                for write, result in await loop.run_in_executor(self._writer, self._commit, group):
+                    if write.done.cancelled():
+                        continue
+                    if isinstance(result, Exception):
+                        write.done.set_exception(result)
+                    else:
+                        write.done.set_result(result)
+        finally:
+            self._committing = None
+
+    def _commit(self, group: list[_Write]) -> list[tuple[_Write, Any]]:
+        batches: dict[Batch[Any, Any], list[_Write]] = defaultdict(list)
+        for write in group:
+            batches[write.batch].append(write)
+        results: list[tuple[_Write, Any]] = []
+        try:
+            with self.engine.begin() as connection:
+                for batch, writes in batches.items():
+                    results += zip(writes, batch(connection, [write.item for write in writes]), strict=True)
+        except Exception as error:
+            if _is_outage(error):
+                self._note_outage(error)
+                return [(write, StoreUnavailable()) for write in group]
+            if len(group) > 1:
+                return [result for write in group for result in self._commit([write])]
+            return self._commit(group) if _is_conflict(error) else [(group[0], error)]
+        if not self.available:
+            log.info("The database accepts writes again.")
+            self.available = True
+        return results
+
+    def _note_outage(self, error: Exception) -> None:
+        if self.available:
+            log.error("The database refuses writes: %s", getattr(error, "orig", error))
+            self.available = False
+
+
+def _one_by_one(connection: Connection, changes: list[Callable[[Connection], T]]) -> list[T]:
+    return [change(connection) for change in changes]
+
+
+def _is_conflict(error: Exception) -> bool:
+    return isinstance(error, DBAPIError) and getattr(error.orig, "sqlstate", None) in _CONFLICTS
+
+
+def _is_outage(error: Exception) -> bool:
+    if not isinstance(error, DBAPIError) or _is_conflict(error):
+        return False
+    return error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)

@@ -1,0 +1,62 @@
+"""Wakes the other nodes that share a PostgreSQL store, through LISTEN and NOTIFY."""
+
+import asyncio
+import logging
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from sqlalchemy import Connection, Engine, func, select
+
+log = logging.getLogger(__name__)
+
+Listener: TypeAlias = Callable[[str | None], None]
+"""Gets the key of what changed, or `None` when signals may have been missed and everything must be read again."""
+
+_CHANNEL = "waybill"
+_KEYS_PER_SIGNAL = 100  # A payload holds 8,000 bytes.
+
+
+class Signals:
+    """A node never hears its own signals, and on SQLite, which serves one process, there are none."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._url = engine.url
+        self._shared = engine.dialect.name == "postgresql"
+        self._sender = secrets.token_hex(6)
+        self._listeners: dict[str, list[Listener]] = defaultdict(list)
+
+    def listen(self, topic: str, listener: Listener) -> None:
+        self._listeners[topic].append(listener)
+
+    def send(self, connection: Connection, topic: str, keys: Sequence[str]) -> None:
+        """Signals when `connection` commits. A key is an id: at most 64 characters, with no space."""
+        if self._shared:
+            for start in range(0, len(keys), _KEYS_PER_SIGNAL):
+                payload = " ".join([self._sender, topic, *keys[start : start + _KEYS_PER_SIGNAL]])
+                connection.execute(select(func.pg_notify(_CHANNEL, payload)))
+
+    async def run(self) -> None:
+        if not self._shared:
+            return
+        import psycopg
+
+        address = self._url.set(drivername="postgresql").render_as_string(hide_password=False)
+        while True:
+            try:
+                async with await psycopg.AsyncConnection.connect(address, autocommit=True) as connection:
+                    await connection.execute(f"LISTEN {_CHANNEL}")
+                    for topic in list(self._listeners):
+                        self._tell(topic, [None])
+                    async for notice in connection.notifies():
+                        sender, topic, *keys = notice.payload.split(" ")
+                        if sender != self._sender:
+                            self._tell(topic, keys)
+            except psycopg.OperationalError:
+                await asyncio.sleep(0.25)
+
+    def _tell(self, topic: str, keys: Sequence[str | None]) -> None:
+        for listener in self._listeners.get(topic, ()):
+            for key in keys:
+                listener(key)
