@@ -1,0 +1,162 @@
+"""How commands reach a running gateway."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+from waybill import locations
+from waybill.cli.output import Failure, one_line
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx2
+
+DEFAULT_URL = "http://127.0.0.1:8700"
+
+
+class Refused(Failure):
+    """The gateway answered with an error status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unreachable(Failure):
+    """The gateway did not answer, or the connection broke."""
+
+
+@dataclass(frozen=True)
+class Client:
+    """Calls the gateway. Paths start at its root, as in /api/v1/agents. Whatever goes wrong is a `Failure`."""
+
+    url: str
+    key: str | None = field(default=None, repr=False)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.request("GET", path, query=query)
+
+    def post(self, path: str, body: Any = None) -> Any:
+        return self.request("POST", path, body=body)
+
+    def patch(self, path: str, body: Any) -> Any:
+        return self.request("PATCH", path, body=body)
+
+    def delete(self, path: str) -> Any:
+        return self.request("DELETE", path)
+
+    def request(self, method: str, path: str, *, body: Any = None, query: Mapping[str, Any] | None = None) -> Any:
+        """The answer's JSON, or None if it is empty. Query values that are None are left out."""
+        with self.open(method, path, body=body, query=query) as response:
+            try:
+                return response.json() if response.read() else None
+            except ValueError:
+                raise Failure(f"{self.url} did not answer with JSON. Is WAYBILL_URL a Waybill gateway?") from None
+
+    @contextlib.contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: Any = None,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator["httpx2.Response"]:
+        """A successful response whose body has not been read yet, for streams and downloads."""
+        import httpx2
+
+        params = {name: value for name, value in (query or {}).items() if value is not None}
+        local = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")  # No proxy is shown the local key.
+        try:
+            with (
+                httpx2.Client(
+                    headers=self.headers,
+                    timeout=httpx2.Timeout(60, connect=10),
+                    trust_env=not local,
+                    verify=self._trust(),
+                ) as http,
+                http.stream(method, self.url + path, json=body, params=params or None, headers=headers) as response,
+            ):
+                if not response.is_success:
+                    raise Refused(self._explain(response), response.status_code)
+                yield response
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise Unreachable(
+                f"Cannot reach a gateway at {self.url} ({error}). Start one with `waybill serve`, or set WAYBILL_URL."
+            ) from None
+        except httpx2.HTTPError as error:
+            raise Unreachable(f"The connection to {self.url} broke ({error or 'no answer'}). Try again.") from None
+        except httpx2.InvalidURL as error:
+            raise Failure(f"Cannot call {self.url}: {error}. Check WAYBILL_URL.") from None
+        except UnicodeEncodeError:
+            raise Failure("An argument is not valid UTF-8 text. Check the terminal's encoding.") from None
+
+    def _trust(self) -> "ssl.SSLContext":
+        import ssl
+
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self.url.lower().startswith("https:"):  # Reading the certificates would double a local command's time.
+            context.load_default_certs()
+        return context
+
+    def _explain(self, response: "httpx2.Response") -> str:
+        response.read()
+        try:
+            answer = response.json()
+            detail = answer.get("detail") or answer["error"]["message"]
+        except (ValueError, AttributeError, KeyError, TypeError):
+            detail = f"{self.url} answered {response.status_code} {response.reason_phrase}. Check WAYBILL_URL."
+        if response.status_code == 401:
+            return f"{one_line(detail)} Set WAYBILL_KEY to a key for {self.url}."
+        return str(detail)
+
+
+def connect() -> Client:
+    """The gateway at WAYBILL_URL with WAYBILL_KEY; where they are unset, the local one with its admin key."""
+    url, key = (os.environ.get(name, "").strip() for name in ("WAYBILL_URL", "WAYBILL_KEY"))
+    url = url.rstrip("/")
+    if not (url and key):
+        folder = locations.find_data_dir()
+        local = _read(folder / locations.ADDRESS) or DEFAULT_URL
+        url = url or local
+        if url == local:  # The admin key goes to no other server.
+            key = key or os.environ.get("WAYBILL_ADMIN_KEY", "").strip() or _read(folder / locations.ADMIN_KEY)
+    if not _is_url(url):
+        raise Failure(f"WAYBILL_URL must look like {DEFAULT_URL} or https://agents.example.com.")
+    if not (key.isascii() and key.isprintable()):
+        raise Failure("WAYBILL_KEY holds characters that no key has. Copy the key again.")
+    return Client(url, key or None)
+
+
+def segment(text: str) -> str:
+    """A name or id that the user typed, as one segment of a path."""
+    if not text.strip(". "):
+        raise Failure(f"{text!r} is not a name or an id.")
+    return quote(text.strip(), safe="", errors="replace")
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and "@" not in url.netloc
+    except ValueError:
+        return False
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise Failure(f"Cannot read {path}: {error.strerror}. Set WAYBILL_URL and WAYBILL_KEY instead.") from None

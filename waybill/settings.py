@@ -1,0 +1,92 @@
+"""The settings: waybill.toml, overridden by WAYBILL_* variables, overridden by flags."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyNetwork, SecretStr, model_validator
+
+from foundation.engines import Durability
+from waybill.locations import default_data_dir
+
+
+def _public_url(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("must look like https://agents.example.com")
+    if "@" in url.netloc or url.query or url.fragment:
+        raise ValueError("must have no user, query or fragment")
+    return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
+
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class TlsSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    certificate: UserPath
+    """A PEM file: the server's certificate, then its chain."""
+    key: UserPath
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    host: Annotated[str, Field(min_length=1), AfterValidator(lambda host: host.strip("[] ").lower())] = "127.0.0.1"
+    port: Port = 8700
+    grpc_port: Port | None = None
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
+    tls: TlsSettings | None = None
+    trusted_proxies: list[IPvAnyNetwork] = []
+    no_auth: bool = False
+
+    data_dir: UserPath = Field(default_factory=default_data_dir)
+    database: SecretStr | None = None
+    durability: Durability = "power"
+    retention_days: Annotated[float, Field(gt=0, le=36500)] = 30
+    admin_key: SecretStr | None = None
+    secret_key: SecretStr | None = None
+
+    default_agent: str | None = None
+
+    @property
+    def on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    @property
+    def local_url(self) -> str:
+        """Where a program on this machine reaches the server."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    @property
+    def base_url(self) -> str:
+        """What cards advertise, with no trailing slash."""
+        return self.public_url or self.local_url
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.no_auth and not self.on_loopback:
+            raise ValueError(
+                f"--no-auth makes every caller an admin, so it works on loopback only, not on {self.host}. "
+                "Drop it and give callers keys (`waybill keys create NAME`), or use --host 127.0.0.1"
+            )
+        if self.no_auth and self.trusted_proxies:
+            raise ValueError("--no-auth would make everybody behind the proxy an admin. Drop it, or trusted_proxies")
+        if self.workers > 1 and self.database is None:
+            raise ValueError("SQLite serves one process. For more workers, set `database` to a PostgreSQL URL")
+        if self.workers > 1 and self.secret_key is None:
+            raise ValueError(
+                "Several workers must share one secret key. Set WAYBILL_SECRET_KEY, to the output of "
+                "`openssl rand -base64 32` for example"
+            )
+        if self.grpc_port == self.port:
+            raise ValueError("grpc_port must differ from port")
+        return self
