@@ -1,0 +1,51 @@
+"""Who is asking, and the one rule for which agents they may use."""
+
+import secrets
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    """Every role may call agents. The others add to that, and an admin may do everything."""
+
+    CALLER = "caller"
+    PUBLISHER = "publisher"
+    APPROVER = "approver"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """The agents that a credential is confined to."""
+
+    ids: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()
+    """Names that stand for whichever agent holds them: a token's, and a key's until an agent takes them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    id: str
+    """What tasks belong to. It outlives any one credential, and is never given to another caller."""
+    name: str
+    role: Role = Role.CALLER
+    credential_id: str = ""
+    requires_parent: bool = False
+    """Whether each task must be delegated from a running one."""
+    agents: Grant | None = None
+    """`None` is every agent."""
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    def may_use(self, agent_id: str, agent_name: str) -> bool:
+        return self.agents is None or agent_id in self.agents.ids or agent_name in self.agents.names
+
+
+ADMIN = Caller("admin", "admin", Role.ADMIN, "admin")
+"""The holder of `admin_key`, and every request under `--no-auth`: one caller on every node and after every restart."""
+
+
+def new_caller_id() -> str:
+    return secrets.token_hex(12)
