@@ -1,0 +1,102 @@
+"""What the registry knows about an agent. A record is a value: every change makes a new one, with the next revision."""
+
+from typing import Any, Literal, Self, TypeAlias
+
+from agent_cards.model import AgentCard
+from foundation.credentials import Credential
+from registry.settings import AgentSettings, Frozen, McpSource
+
+__all__ = ["AgentRecord", "AgentSettings", "McpSource"]
+
+SignatureStatus: TypeAlias = Literal["verified", "unsigned", "untrusted", "invalid"]
+
+
+class Signature(Frozen):
+    status: SignatureStatus = "unsigned"
+    signer: str | None = None
+    """In words: the key's id, and where the key came from."""
+    keys: tuple[str, ...] = ()
+    """The RFC 7638 thumbprints of the trusted keys that signed."""
+    detail: str = ""
+
+
+class Departure(Frozen):
+    """Where a published card departs from the spec, and how to fix it."""
+
+    path: str
+    message: str
+
+
+class Edition(Frozen):
+    """One version of an agent's card."""
+
+    card: AgentCard
+    problems: tuple[Departure, ...] = ()
+    signature: Signature = Signature()
+
+
+class Held(Frozen):
+    """A version that does not serve until an admin approves it."""
+
+    version: int
+    reasons: tuple[str, ...]
+    edition: Edition
+
+
+class Binding(Frozen):
+    """A credential, and the only origins that it goes to. Both are fixed when it is given: no card moves them."""
+
+    credential: Credential
+    origins: tuple[str, ...]
+
+
+class Listing(Frozen):
+    """The entry in another organisation's catalog that an agent came from."""
+
+    catalog: str
+    identifier: str
+    url: str
+
+
+class Verdict(Frozen):
+    """The latest run of the conformance suite."""
+
+    passed: bool
+    version: int
+    """The version of the card that was serving."""
+    ran_at: int
+
+
+class AgentRecord(Frozen):
+    id: str
+    name: str
+    card: AgentCard
+    """The agent's own card, read into the 1.0 model."""
+    settings: AgentSettings
+    removed: bool = False
+    revision: int = 1
+
+    source: Literal["api", "config", "catalog"] = "api"
+    listing: Listing | None = None
+    publisher: str | None = None
+    """The id of the caller who registered it, unless that was an admin."""
+    locked: frozenset[str] = frozenset()
+    """The settings that an admin has decided, which the publisher can no longer change."""
+    trusted_host: str | None = None
+    binding: Binding | None = None
+
+    version: int = 1
+    """Of the card. 0 while a configured agent has never answered, and `card` is a blank."""
+    problems: tuple[Departure, ...] = ()
+    signature: Signature = Signature()
+    held: Held | None = None
+    conformance: Verdict | None = None
+    created_at: int = 0
+    updated_at: int = 0
+
+    @property
+    def has_card(self) -> bool:
+        return self.version > 0
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)

@@ -1,0 +1,117 @@
+"""What an operator says about an agent, a catalog and the registry itself, in the config file or through the API."""
+
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic_core import from_json
+
+from foundation.api import ApiModel, Line
+from foundation.credentials import Credential, Secret
+from registry.addresses import typed_url
+from registry.names import checked_name, checked_prefix
+
+Name: TypeAlias = Annotated[str, AfterValidator(checked_name)]
+Prefix: TypeAlias = Annotated[str, AfterValidator(checked_prefix)]
+Url: TypeAlias = Annotated[str, StringConstraints(max_length=2048), AfterValidator(typed_url)]
+Seconds: TypeAlias = Annotated[float, Field(ge=0, le=30 * 86400)]
+Visibility: TypeAlias = Literal["internal", "public"]
+
+
+class Frozen(ApiModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class McpSource(Frozen):
+    """An MCP server to be offered as an agent."""
+
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    """Accepted from the config file only."""
+    url: Url | None = None
+    env: dict[str, Secret] = {}
+    cwd: str | None = None
+    tools: list[Line] | None = None
+    """The tools to offer. `None` is all of them."""
+    default_tool: Line | None = None
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either `command` or `url`")
+        if self.url and (self.env or self.cwd):
+            raise ValueError("`env` and `cwd` go with `command`, not with `url`")
+        return self
+
+
+class SignaturePolicy(Frozen):
+    require: bool = False
+    """Whether a card that is not verified is refused."""
+    keys: Annotated[list[dict[str, Any]], Field(max_length=20)] = []
+    """Public JWKs. When there are any, only they are trusted; else the key set on the card's own origin is."""
+
+    @field_validator("keys")
+    @classmethod
+    def _public(cls, keys: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if any(key.get("kty") not in ("EC", "RSA", "OKP") or "d" in key for key in keys):
+            raise ValueError("each must be a public JWK whose `kty` is EC, RSA or OKP, with no private part")
+        return keys
+
+
+class AgentOptions(Frozen):
+    """Every setting of an agent, none of them needed: the shape of a change."""
+
+    url: Url | None = None
+    """A host, a base URL or the URL of the card."""
+    card: dict[str, Any] | None = None
+    """The card itself, in any published shape."""
+    mcp: McpSource | None = None
+
+    auth: Credential | None = None
+    auth_origins: Annotated[list[Url], Field(max_length=20)] = []
+    """Where `auth` may be sent besides the origin of `url`."""
+    signature: SignaturePolicy = SignaturePolicy()
+
+    visibility: Visibility = "internal"
+    disabled: bool = False
+    follow: Literal["stream", "poll", "block"] | None = None
+    idempotent: bool = False
+    approval: bool = False
+    pinned: bool = False
+    max_tasks: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    price_usd: Annotated[float, Field(ge=0)] | None = None
+
+    @field_validator("card", mode="before")
+    @classmethod
+    def _from_text(cls, card: Any) -> Any:
+        """`card = { file = "card.json" }` in the config file arrives as text."""
+        return from_json(card) if isinstance(card, str) else card
+
+
+class AgentSettings(AgentOptions):
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(source is not None for source in (self.url, self.card, self.mcp)) != 1:
+            raise ValueError("give exactly one of `url`, `card` and `mcp`")
+        return self
+
+    @property
+    def address(self) -> str | None:
+        """The URL that was typed, if one was."""
+        return self.mcp.url if self.mcp else self.url
+
+
+class CatalogSettings(Frozen):
+    """Another organisation's ARD catalog."""
+
+    url: Url
+    auth: Credential | None = None
+    signature: SignaturePolicy = SignaturePolicy()
+    approval: bool = False
+
+
+class RegistrySettings(Frozen):
+    refresh_seconds: Seconds = 300
+    """How often cards and catalogs are fetched again. 0 is only when asked."""
+    probe_seconds: Seconds = 60
+    """How often each agent's health is probed. 0 is never."""
+    require_conformance: bool = False
+    """Whether a publisher's agent stays unlisted until it passes the conformance suite."""
