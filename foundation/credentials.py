@@ -98,7 +98,7 @@ class Tls(_Frozen):
     def _loads(self) -> Self:
         if (self.cert is None) != (self.key is None) or not (self.cert or self.ca):
             raise ValueError("give `cert` with `key`, or `ca`, or all three")
-        client_context(self.cert, self.key and self.key.get_secret_value(), self.ca)
+        client_context(self.cert, self.key.get_secret_value() if self.key else None, self.ca)
         return self
 
 

@@ -7,7 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyNetwork, SecretStr, model_validator
 
+from foundation.audit import AuditSettings
+from foundation.egress import EgressSettings
 from foundation.engines import Durability
+from foundation.issuers import IssuerSettings
+from gateway.limits import Limits
 from waybill.locations import default_data_dir
 
 
@@ -50,8 +54,13 @@ class Settings(BaseModel):
     retention_days: Annotated[float, Field(gt=0, le=36500)] = 30
     admin_key: SecretStr | None = None
     secret_key: SecretStr | None = None
+    previous_secret_key: SecretStr | None = None
 
     default_agent: str | None = None
+    egress: EgressSettings = EgressSettings()
+    issuers: dict[str, IssuerSettings] = {}
+    audit: AuditSettings = AuditSettings()
+    limits: Limits = Limits()
 
     @property
     def on_loopback(self) -> bool:

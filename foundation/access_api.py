@@ -1,0 +1,203 @@
+"""The API of keys, callers and the audit log, and the metadata that tells an OAuth client where to sign in."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StringConstraints, model_validator
+from sqlalchemy import select
+from starlette.responses import Response, StreamingResponse
+
+from foundation.api import ADMINS, CALLERS, PUBLIC, ApiModel, Endpoint, Line, Problem, from_time, to_time
+from foundation.audit import Audit, AuditPage, AuditQuery
+from foundation.authentication import RESOURCE_METADATA
+from foundation.callers import ADMIN, Caller, Role
+from foundation.database import Database
+from foundation.erasure import Erasure
+from foundation.identities import BUILT_IN, callers
+from foundation.keys import Key, Keys
+from foundation.schema import now_us
+
+CallerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=128)]
+AgentName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]{0,31}$")]
+
+
+class NewKey(ApiModel):
+    caller: CallerName
+    role: Role = Role.CALLER
+    agents: Annotated[list[AgentName], Field(max_length=1000)] | None = None
+    """The only agents that the key may use. Left out, it may use all."""
+    requires_parent: bool = False
+    expires_at: datetime | None = None
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if not self.caller.isprintable():
+            raise ValueError("caller: must be one line of printable text")
+        if self.role is Role.ADMIN and self.agents is not None:
+            raise ValueError("agents: an admin cannot be confined, since it can make keys. Choose another role")
+        if self.expires_at and not (now_us() < from_time(self.expires_at) and self.expires_at.year < 9999):
+            raise ValueError("expiresAt: must be in the future, and before the year 9999")
+        return self
+
+
+class KeyView(ApiModel):
+    id: str
+    caller: str
+    caller_id: str
+    role: Role
+    agents: list[str] | None
+    requires_parent: bool
+    created_at: datetime
+    expires_at: datetime | None
+    last_used_at: datetime | None
+
+
+class CreatedKey(KeyView):
+    key: str
+    """Shown this once."""
+
+
+class KeyList(ApiModel):
+    keys: list[KeyView]
+
+
+class CallerView(ApiModel):
+    id: str
+    name: str
+    issuer: str | None
+    """Absent for a caller who holds keys."""
+    created_at: datetime
+
+
+class CallerQuery(ApiModel):
+    name: Line | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    cursor: Line = ""
+
+
+class CallerPage(ApiModel):
+    callers: list[CallerView]
+    next: str | None
+
+
+class Identity(ApiModel):
+    id: str
+    name: str
+    role: Role
+
+
+def key_endpoints(keys: Keys) -> list[Endpoint]:
+    async def create(caller: Caller, body: NewKey) -> CreatedKey:
+        """Make a key. A second key for a caller's name is the same caller, with the same tasks."""
+        key, secret = await keys.create(
+            caller,
+            body.caller,
+            body.role,
+            agents=body.agents,
+            requires_parent=body.requires_parent,
+            expires_at=from_time(body.expires_at) if body.expires_at else None,
+        )
+        return CreatedKey(**_shown(key), key=secret)
+
+    async def every() -> KeyList:
+        """List the keys, oldest first."""
+        return KeyList(keys=[KeyView(**_shown(key)) for key in keys.all()])
+
+    async def revoke(caller: Caller, id: str) -> None:
+        """Revoke a key, and end its open streams."""
+        if not await keys.revoke(caller, [id]):
+            raise Problem(404, "No key has that id. `waybill keys list` shows them.")
+
+    return [
+        Endpoint("POST", "/api/v1/keys", create, ADMINS, 201),
+        Endpoint("GET", "/api/v1/keys", every, ADMINS),
+        Endpoint("DELETE", "/api/v1/keys/{id}", revoke, ADMINS, 204),
+    ]
+
+
+def caller_endpoints(database: Database, erasure: Erasure) -> list[Endpoint]:
+    async def me(caller: Caller) -> Identity:
+        """Say whom the credential stands for."""
+        return Identity(id=caller.id, name=caller.name, role=caller.role)
+
+    async def every(query: CallerQuery) -> CallerPage:
+        """List the callers: those given a key, and those who have brought a token."""
+        found = select(callers).where(callers.c.id > query.cursor, callers.c.issuer != BUILT_IN)
+        if query.name is not None:
+            found = found.where(callers.c.name == query.name)
+        found = found.order_by(callers.c.id).limit(query.limit + 1)
+        rows = await database.read(lambda connection: connection.execute(found).all())
+        shown = [
+            CallerView(id=row.id, name=row.name, issuer=row.issuer or None, created_at=to_time(row.created_at))
+            for row in rows[: query.limit]
+        ]
+        return CallerPage(callers=shown, next=shown[-1].id if len(rows) > query.limit else None)
+
+    async def erase(caller: Caller, id: str) -> None:
+        """Erase a caller: its keys, its tasks and its name."""
+        if id in (ADMIN.id, caller.id):
+            raise Problem(409, "Neither the built-in admin nor you yourself can be erased. Use another admin's key.")
+        stored = select(callers.c.id).where(callers.c.id == id)
+        if not await database.read(lambda connection: connection.scalar(stored)):
+            raise Problem(404, "No caller has that id. `waybill keys callers` shows them.")
+        await erasure.erase(caller, id)
+
+    return [
+        Endpoint("GET", "/api/v1/me", me, CALLERS),
+        Endpoint("GET", "/api/v1/callers", every, ADMINS),
+        Endpoint("DELETE", "/api/v1/callers/{id}", erase, ADMINS, 204),
+    ]
+
+
+def audit_endpoints(audit: Audit) -> list[Endpoint]:
+    async def page(query: AuditQuery) -> AuditPage:
+        """Read the audit log, newest first."""
+        return await audit.query(query)
+
+    async def export(query: AuditQuery) -> Response:
+        """Export every matching entry as JSON Lines, newest first."""
+
+        async def lines(found: AuditPage) -> AsyncIterator[str]:
+            while True:
+                yield "".join(f"{entry.model_dump_json(ensure_ascii=True)}\n" for entry in found.entries)
+                if found.next is None:
+                    return
+                found = await audit.query(query.model_copy(update={"limit": 1000, "cursor": int(found.next)}))
+
+        return StreamingResponse(lines(await audit.query(query)), media_type="application/jsonl")
+
+    return [Endpoint("GET", "/api/v1/audit", page, ADMINS), Endpoint("GET", "/api/v1/audit/export", export, ADMINS)]
+
+
+def metadata_endpoints(base_url: str, issuers: Sequence[str], scopes: Sequence[str]) -> list[Endpoint]:
+    def endpoint(resource: str) -> Endpoint:
+        async def describe() -> dict[str, Any]:
+            """Name the issuers whose tokens are accepted (RFC 9728)."""
+            if not issuers:
+                raise Problem(404, "This gateway trusts no OAuth issuer. Use a key, as `Authorization: Bearer …`.")
+            return {
+                "resource": base_url + resource,
+                "resource_name": "Waybill",
+                "authorization_servers": list(issuers),
+                "bearer_methods_supported": ["header"],
+                **({"scopes_supported": list(scopes)} if scopes else {}),
+            }
+
+        return Endpoint("GET", RESOURCE_METADATA + resource, describe, PUBLIC)
+
+    return [endpoint(""), endpoint("/mcp")]
+
+
+def _shown(key: Key) -> dict[str, Any]:
+    return {
+        "id": key.id,
+        "caller": key.caller.name,
+        "caller_id": key.caller.id,
+        "role": key.caller.role,
+        "agents": None if key.agents is None else sorted(key.agents),
+        "requires_parent": key.caller.requires_parent,
+        "created_at": to_time(key.created_at),
+        "expires_at": to_time(key.expires_at) if key.expires_at else None,
+        "last_used_at": to_time(key.last_used_at) if key.last_used_at else None,
+    }

@@ -1,0 +1,189 @@
+"""The record of who did what, and who was refused. It holds no message content and no secret."""
+
+import asyncio
+import json
+import logging
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import BigInteger, Column, Connection, Index, Integer, LargeBinary, String, Table, delete, select
+
+from foundation.api import ApiModel, Line, from_time, to_time
+from foundation.callers import Caller
+from foundation.database import Database, StoreUnavailable
+from foundation.identities import callers
+from foundation.rates import RateLimiter
+from foundation.schema import metadata, now_us
+
+log = logging.getLogger(__name__)
+
+Fact: TypeAlias = str | float | bool | Sequence[str] | None
+
+_ANONYMOUS_PER_SECOND = 10
+_ROWS_PER_PRUNE = 1000
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+
+# Callers appear by id alone, so erasing one takes its name out of the whole record.
+entries = Table(
+    "audit",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("caller_id", String),
+    Column("credential_id", String),
+    Column("action", String, nullable=False),
+    Column("target", String, nullable=False),
+    Column("outcome", String, nullable=False),
+    Column("facts", LargeBinary, nullable=False),
+    Index(None, "caller_id", "id"),
+)
+_INSERT = entries.insert()
+
+
+class AuditSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    retention_days: Annotated[float, Field(ge=0, le=36500)] = 90
+    """0 keeps entries for ever."""
+
+
+class AuditQuery(ApiModel):
+    caller: Line | None = None
+    """A caller's name or id."""
+    action: Line | None = None
+    """An action such as `key.create`, or a family such as `key`."""
+    target: Line | None = None
+    outcome: Line | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    cursor: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
+
+
+class AuditEntry(ApiModel):
+    id: int
+    at: datetime
+    caller: str | None
+    caller_id: str | None
+    credential_id: str | None
+    action: str
+    target: str
+    outcome: str
+    facts: dict[str, Any]
+
+
+class AuditPage(ApiModel):
+    entries: list[AuditEntry]
+    next: str | None
+
+
+class Audit:
+    def __init__(self, database: Database, settings: AuditSettings) -> None:
+        self._database = database
+        self._retention_us = int(settings.retention_days * 86400e6)
+        self._anonymous = RateLimiter(_ANONYMOUS_PER_SECOND)
+        self._skipped = 0
+        self._lost = 0
+
+    def record(self, caller: Caller | None, action: str, target: str, *, outcome: str = "ok", **facts: Fact) -> None:
+        """Joins the next group commit, and does not wait for it."""
+        if caller is None and outcome != "ok":  # Anyone can cause these, so they must not be able to fill the disk.
+            if self._anonymous.take(""):
+                self._skipped += 1
+                return
+            if self._skipped:
+                facts["skippedBefore"], self._skipped = self._skipped, 0
+        row = _row(caller, action, target, outcome, facts)
+        self._database.write_with(_insert, row).add_done_callback(self._written)
+
+    def record_in(
+        self,
+        connection: Connection,
+        caller: Caller | None,
+        action: str,
+        target: str,
+        *,
+        outcome: str = "ok",
+        **facts: Fact,
+    ) -> None:
+        """Inside a write: the entry is committed if and only if the change is."""
+        connection.execute(_INSERT, _row(caller, action, target, outcome, facts))
+
+    async def query(self, query: AuditQuery) -> AuditPage:
+        """Newest first."""
+        rows = await self._database.read(lambda connection: connection.execute(_select(query)).mappings().all())
+        found = [
+            AuditEntry.model_validate({**row, "at": to_time(row["at"]), "facts": json.loads(row["facts"])})
+            for row in rows[: query.limit]
+        ]
+        return AuditPage(entries=found, next=str(found[-1].id) if len(rows) > query.limit else None)
+
+    async def run(self) -> None:
+        while self._retention_us:
+            try:
+                await self.prune(now_us() - self._retention_us)
+            except StoreUnavailable:
+                log.debug("The audit log is pruned once the database is back.")
+            await asyncio.sleep(600)
+
+    async def prune(self, before_us: int) -> None:
+        while await self._database.write(partial(_prune, before_us)):
+            await asyncio.sleep(0.05)
+
+    def _written(self, write: asyncio.Future[None]) -> None:
+        if write.cancelled() or write.exception():
+            self._lost += 1
+        elif self._lost:
+            log.error("%d audit entries were lost while the database refused writes.", self._lost)
+            lost, self._lost = self._lost, 0
+            self.record(None, "audit.gap", "", entries=lost)
+
+
+def _row(caller: Caller | None, action: str, target: str, outcome: str, facts: dict[str, Fact]) -> dict[str, Any]:
+    return {
+        "at": now_us(),
+        "caller_id": caller.id if caller else None,
+        "credential_id": caller.credential_id if caller else None,
+        "action": action,
+        "target": _UNSTORABLE.sub("?", target[:256]),
+        "outcome": outcome,
+        "facts": json.dumps(
+            {name: _UNSTORABLE.sub("?", fact[:256]) if isinstance(fact, str) else fact for name, fact in facts.items()}
+        ).encode(),
+    }
+
+
+def _insert(connection: Connection, rows: list[dict[str, Any]]) -> list[None]:
+    connection.execute(_INSERT, rows)
+    return [None] * len(rows)
+
+
+def _prune(before_us: int, connection: Connection) -> int:
+    oldest = select(entries.c.id).order_by(entries.c.id).limit(_ROWS_PER_PRUNE)
+    return connection.execute(delete(entries).where(entries.c.id.in_(oldest), entries.c.at < before_us)).rowcount
+
+
+def _select(query: AuditQuery) -> Any:
+    entry = entries.c
+    found = select(entries, callers.c.name.label("caller")).outerjoin(callers, callers.c.id == entry.caller_id)
+    if query.caller is not None:
+        named = select(callers.c.id).where(callers.c.name == query.caller).correlate(None)
+        found = found.where((entry.caller_id == query.caller) | entry.caller_id.in_(named))
+    if query.action is not None:
+        family = entry.action.startswith(f"{query.action}.", autoescape=True)
+        found = found.where((entry.action == query.action) | family)
+    if query.target is not None:
+        found = found.where(entry.target == query.target)
+    if query.outcome is not None:
+        found = found.where(entry.outcome == query.outcome)
+    if query.since is not None:
+        found = found.where(entry.at >= from_time(query.since))
+    if query.until is not None:
+        found = found.where(entry.at < from_time(query.until))
+    if query.cursor is not None:
+        found = found.where(entry.id < query.cursor)
+    return found.order_by(entry.id.desc()).limit(query.limit + 1)

@@ -1,0 +1,100 @@
+"""From a request's headers to a `Caller`. Every route and binding asks here."""
+
+import hmac
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from foundation.audit import Audit
+from foundation.callers import ADMIN, Caller
+from foundation.issuers import TokenRefused
+from foundation.keys import PREFIX, Keys, digest_of
+from foundation.revocation import Revocations
+from foundation.schema import now_us
+from foundation.tokens import Tokens
+
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+
+
+class NotAuthenticated(Exception):
+    def __init__(self, message: str, challenge: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.challenge = challenge
+        """The value of `WWW-Authenticate`."""
+
+
+class Authenticator:
+    def __init__(
+        self, admin_key: str | None, keys: Keys, tokens: Tokens, revocations: Revocations, audit: Audit, base_url: str
+    ) -> None:
+        """With no `admin_key`, every request is the admin's."""
+        self.required = admin_key is not None
+        self.discovery_urls = {name: issuer.discovery_url for name, issuer in tokens.issuers.items()}
+        self.scopes = sorted({scope for issuer in tokens.issuers.values() for scope in issuer.settings.scopes})
+        self._admin = digest_of(admin_key or "")
+        self._keys = keys
+        self._tokens = tokens
+        self._revocations = revocations
+        self._audit = audit
+        self._base_url = base_url
+
+    async def authenticate(self, headers: Mapping[str, str], *, resource: str = "") -> Caller:
+        """Header names are in lower case. `resource` is "/mcp" there, so that the challenge leads a host to sign in.
+
+        Raises `NotAuthenticated`, or `StoreUnavailable` if a token is new and the database is down.
+        """
+        if not self.required:
+            return ADMIN
+        scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
+        if scheme.lower() != "bearer" or not (secret := secret.strip()):
+            message = (
+                "Send a key or token as `Authorization: Bearer …`. An admin makes keys with `waybill keys create`."
+            )
+            raise self._refusal(message, resource, None, presented=False)
+        digest = digest_of(secret)
+        if hmac.compare_digest(digest, self._admin):
+            return ADMIN
+        if secret.startswith(PREFIX) or not self._tokens.issuers:
+            key = self._keys.find(digest) or await self._keys.find_new(digest)
+            if key is None:
+                raise self._refusal("The key is unknown or has been revoked. Ask an admin for a key.", resource, None)
+            if key.is_expired(now := now_us()):
+                raise self._refusal("The key has expired. Ask an admin for a new one.", resource, key.caller)
+            self._keys.note_use(key, now)
+            caller = key.caller
+        else:
+            try:
+                caller = await self._tokens.bearer_of(secret, digest)
+            except TokenRefused as refused:
+                raise self._refusal(str(refused), resource, None) from None
+        self._revocations.hold(caller.credential_id)
+        return caller
+
+    async def caller(self, caller_id: str, credential_id: str | None = None) -> Caller | None:
+        """A caller's rights now, for work that outlives its request. `None` if it has no way in any more.
+
+        They are those of the given key while that lasts, else of the caller's newest key or latest token.
+        """
+        if caller_id == ADMIN.id:
+            return ADMIN
+        now = now_us()
+        if living := [key for key in self._keys.of_caller(caller_id) if not key.is_expired(now)]:
+            return next((key for key in living if key.id == credential_id), living[-1]).caller
+        seen = await self._tokens.last_seen(caller_id) if self._tokens.issuers else None
+        return seen and replace(seen, credential_id=credential_id or "")
+
+    def on_revoked(self, callback: Callable[[str], None]) -> None:
+        """Calls back with the id of each credential that is revoked or expires. HTTP responses are ended already."""
+        self._revocations.listen(callback)
+
+    def _refusal(
+        self, message: str, resource: str, known: Caller | None, *, presented: bool = True
+    ) -> NotAuthenticated:
+        facts = {"callerId": known.id, "credentialId": known.credential_id} if known else {}
+        self._audit.record(None, "auth.refuse", resource, outcome="refused", reason=message.partition(". ")[0], **facts)
+        parameters = ['realm="waybill"', *(['error="invalid_token"'] if presented else [])]
+        if self._tokens.issuers:
+            parameters.append(f'resource_metadata="{self._base_url}{RESOURCE_METADATA}{resource}"')
+        if self.scopes:
+            parameters.append(f'scope="{" ".join(self.scopes)}"')
+        return NotAuthenticated(message, f"Bearer {', '.join(parameters)}")

@@ -1,0 +1,226 @@
+"""Requests on behalf of one agent, catalog or issuer: through the guard, with its credential where that belongs."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from ssl import SSLContext
+from typing import TYPE_CHECKING, NamedTuple
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from foundation.channels import read_address
+from foundation.credentials import Credential
+from foundation.egress import EgressDenied, Way, plain_host, read_url
+from foundation.presenting import Presenter
+from foundation.tls import client_context
+
+if TYPE_CHECKING:
+    import grpc
+    import httpx2
+
+    from foundation.outbound import Outbound
+
+_MOST_REDIRECTS = 5
+_REMEMBERED_URLS = 32
+_SAME_REQUEST_ELSEWHERE = (307, 308)
+_REDIRECTS = (301, 302, 303, 307, 308)
+
+
+class FetchError(Exception):
+    """A document could not be had. The text says why and holds no credential."""
+
+
+class Fetched(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    url: str
+    """Where it came from, after redirects."""
+
+
+class _Target(NamedTuple):
+    url: URL
+    way: Way
+    credited: bool
+    """Whether the credential was given for this origin."""
+
+
+class HttpClient:
+    def __init__(
+        self, outbound: "Outbound", trusted_host: str | None, credential: Credential | None, origins: Collection[str]
+    ) -> None:
+        self._outbound = outbound
+        self._trusted_host = trusted_host
+        self._tls = credential.tls if credential else None
+        self._presenter = Presenter(credential, self._post_form) if credential else None
+        self._origins: set[tuple[str, str, int]] = set()
+        self._targets: dict[str, _Target] = {}
+        with contextlib.suppress(ValueError):
+            self._trusted_host = trusted_host and plain_host(trusted_host)
+        for origin in origins if credential else ():
+            with contextlib.suppress(EgressDenied):
+                self._origins.add(read_address(origin))
+
+    async def request(
+        self, method: str, url: str, *, headers: Mapping[str, str] | None = None, body: bytes | None = None
+    ) -> aiohttp.ClientResponse:
+        """Follows 307 and 308 within the origin. Only connecting has a time-out. The caller releases the response.
+
+        `ClientConnectorError`, `ConnectionTimeoutError` and `ConnectionRefusedError` mean that nothing was sent.
+        Never show the response's `url` or `request_info`: they may hold the credential.
+        """
+        target = self._target(url)
+        response = await self._send(method, target, headers, body)
+        for _ in range(_MOST_REDIRECTS):
+            if response.status not in _SAME_REQUEST_ELSEWHERE:
+                break
+            moved = _location(target.url, response)
+            if moved is None or _origin(moved) != _origin(target.url):
+                break
+            response.release()
+            target = target._replace(url=moved)
+            response = await self._send(method, target, headers, body)
+        return response
+
+    async def fetch(
+        self, url: str, *, limit: int, headers: Mapping[str, str] | None = None, timeout: float = 10
+    ) -> Fetched:
+        """Gets a document of at most `limit` bytes, whatever its status. Each redirect passes the guard anew."""
+        where = "the address"
+        try:
+            async with asyncio.timeout(timeout):
+                for _ in range(_MOST_REDIRECTS + 1):
+                    target = self._target(url)
+                    where = str(target.url.with_query(None))[:200]
+                    async with await self._send("GET", target, headers, None) as response:
+                        if response.status not in _REDIRECTS:
+                            return Fetched(response.status, response.headers, await _read(response, limit), url)
+                        moved = _location(target.url, response)
+                    if moved is None:
+                        raise FetchError("it redirects to something that is not a plain HTTP address.")
+                    if headers and _origin(moved) != _origin(target.url):
+                        headers = {k: v for k, v in headers.items() if k.lower() not in ("authorization", "cookie")}
+                    url = str(moved)
+                raise FetchError(f"it redirects more than {_MOST_REDIRECTS} times.")
+        except EgressDenied as denied:
+            raise FetchError(str(denied)) from denied
+        except TimeoutError:
+            raise FetchError(f"Cannot fetch {where}: no answer within {timeout:g} s.") from None
+        except (aiohttp.ClientError, OSError, FetchError) as error:
+            raise FetchError(f"Cannot fetch {where}: {error}") from None
+
+    async def grpc_channel(self, url: str) -> tuple["grpc.aio.Channel", list[tuple[str, str]]]:
+        """A shared channel, which the caller must not close, and the metadata to send with this call."""
+        scheme, host, port = read_address(url)
+        way = self._outbound.guard.way_to(host, trusted=host == self._trusted_host)
+        if not scheme and ("https", host, port) in self._origins:
+            scheme = "https"
+        credited = (scheme, host, port) in self._origins or ("http", host, port) in self._origins
+        metadata = []
+        if credited and self._presenter:
+            metadata = [(name.lower(), value) for name, value in (await self._presenter.headers()).items()]
+        channel = await self._outbound.channels.to(scheme, host, port, way, self._tls if credited else None)
+        return channel, metadata
+
+    def forget_token(self) -> bool:
+        """For a gRPC call that was refused as unauthenticated. Says whether a second try would carry a new token."""
+        return self._presenter is not None and self._presenter.forget(None)
+
+    def httpx_transport(self) -> "httpx2.AsyncBaseTransport":
+        from foundation.httpx_transport import Transport
+
+        return Transport(self.request)
+
+    def _target(self, text: str) -> _Target:
+        if (target := self._targets.get(text)) is None:
+            url = read_url(text)
+            _, host, _ = origin = _origin(url)
+            way = self._outbound.guard.way_to(host, trusted=host == self._trusted_host)
+            if len(self._targets) >= _REMEMBERED_URLS:
+                self._targets.clear()
+            target = self._targets[text] = _Target(url, way, origin in self._origins)
+        return target
+
+    async def _send(
+        self, method: str, target: _Target, headers: Mapping[str, str] | None, body: bytes | None
+    ) -> aiohttp.ClientResponse:
+        if not (target.credited and self._presenter):
+            return await self._transmit(method, target, headers, body)
+        if self._presenter.query:
+            target = target._replace(url=target.url.update_query(self._presenter.query))
+        presented = CIMultiDict(headers or {})
+        presented.update(await self._presenter.headers())
+        response = await self._transmit(method, target, presented, body)
+        if response.status == 401 and self._presenter.forget(presented.get("Authorization")):
+            response.release()
+            presented.update(await self._presenter.headers())
+            response = await self._transmit(method, target, presented, body)
+        return response
+
+    async def _transmit(
+        self, method: str, target: _Target, headers: Mapping[str, str] | None, body: bytes | None
+    ) -> aiohttp.ClientResponse:
+        # Errors that would quote the URL or the headers, and so the credential, are raised again without them.
+        host = target.url.raw_host
+        try:
+            return await self._outbound.sessions[target.way].request(
+                method,
+                target.url,
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                proxy=self._outbound.proxy if target.way is Way.PROXY else None,
+                ssl=self._context if target.credited and self._tls else True,
+            )
+        except aiohttp.ClientConnectorDNSError as error:
+            if isinstance(error.os_error, EgressDenied):
+                raise EgressDenied(str(error.os_error)) from None
+            raise
+        except aiohttp.ClientConnectorError:
+            raise
+        except aiohttp.ConnectionTimeoutError:
+            raise aiohttp.ConnectionTimeoutError(f"No connection to {host} was made in time.") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise ConnectionRefusedError(f"The proxy answered {error.status} when asked for {host}.") from None
+        except aiohttp.ClientResponseError:
+            raise aiohttp.ClientPayloadError(f"The answer from {host} is not HTTP.") from None
+        except (aiohttp.ClientOSError, aiohttp.ClientConnectionError):
+            raise aiohttp.ClientConnectionError(f"The connection to {host} broke before an answer came.") from None
+        except ValueError:
+            raise ConnectionRefusedError(f"The request to {host} has an address or header that HTTP forbids.") from None
+
+    async def _post_form(self, url: str, headers: Mapping[str, str], body: bytes) -> tuple[int, bytes]:
+        """Reaches the token endpoint, which gets no credential but the one in the form, and no second address."""
+        async with await self._transmit("POST", self._target(url), headers, body) as response:
+            try:
+                return response.status, await _read(response, 1 << 16)
+            except FetchError:
+                return response.status, b""
+
+    @cached_property
+    def _context(self) -> SSLContext:
+        assert self._tls
+        return client_context(self._tls.cert, self._tls.key.get_secret_value() if self._tls.key else None, self._tls.ca)
+
+
+def _origin(url: URL) -> tuple[str, str, int]:
+    return url.scheme, (url.raw_host or "").rstrip("."), url.port or 0
+
+
+def _location(url: URL, response: aiohttp.ClientResponse) -> URL | None:
+    try:
+        return read_url(str(url.join(URL(response.headers["Location"]))))
+    except (KeyError, ValueError, EgressDenied):
+        return None
+
+
+async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_chunked(1 << 16):  # Counted after decompression.
+        body += chunk
+        if len(body) > limit:
+            raise FetchError(f"it is larger than the limit of {limit:,} bytes.")
+    return bytes(body)

@@ -1,0 +1,31 @@
+"""The stored callers. A caller is a name at an issuer; once it is erased, that name starts afresh."""
+
+from sqlalchemy import BigInteger, Column, Connection, LargeBinary, String, Table, UniqueConstraint, select
+
+from foundation.callers import ADMIN, new_caller_id
+from foundation.database import Database
+from foundation.schema import metadata, now_us
+
+KEYS = ""
+"""The issuer of callers who hold keys."""
+BUILT_IN = "waybill"
+
+callers = Table(
+    "callers",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("issuer", String, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("rights", LargeBinary),  # What the caller's latest token allowed, for work that outlives the token.
+    UniqueConstraint("name", "issuer"),
+)
+
+
+def enrol(database: Database, connection: Connection, issuer: str, name: str) -> str:
+    """The id of the caller with this name, who is made if there is none."""
+    new_id = ADMIN.id if issuer == BUILT_IN else new_caller_id()
+    new = database.insert(callers).values(id=new_id, name=name, issuer=issuer, created_at=now_us())
+    connection.execute(new.on_conflict_do_nothing())
+    known = select(callers.c.id).where(callers.c.name == name, callers.c.issuer == issuer)
+    return str(connection.execute(known.with_for_update()).scalar_one())

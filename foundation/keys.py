@@ -1,0 +1,293 @@
+"""Callers' keys: stored as hashes, checked from memory, and kept in step on every node."""
+
+import asyncio
+import contextlib
+import hashlib
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    LargeBinary,
+    String,
+    Table,
+    bindparam,
+    delete,
+    func,
+    select,
+    update,
+)
+
+from foundation.audit import Audit
+from foundation.callers import Caller, Grant, Role
+from foundation.database import Database, StoreUnavailable
+from foundation.identities import KEYS, callers, enrol
+from foundation.rates import RateLimiter
+from foundation.schema import metadata, now_us
+
+PREFIX = "wb_"
+
+_TOPIC = "keys"
+_SAVE_USE_SECONDS = 30
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("caller_id", String, nullable=False, index=True),
+    Column("role", String, nullable=False),
+    Column("confined", Boolean, nullable=False),
+    Column("requires_parent", Boolean, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger),
+    Column("last_used_at", BigInteger),
+)
+key_agents = Table(
+    "key_agents",
+    metadata,
+    Column("key_id", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("agent_id", String),  # NULL until an agent takes the name.
+)
+
+
+@dataclass(slots=True)
+class Key:
+    id: str
+    digest: bytes
+    caller: Caller
+    agents: Mapping[str, str | None] | None
+    """The names that it was given, each with the agent that the name is bound to."""
+    created_at: int
+    expires_at: int | None
+    last_used_at: int | None
+
+    def is_expired(self, now: int) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+
+def digest_of(secret: str) -> bytes:
+    """A key has 256 random bits, so a fast hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+class Keys:
+    def __init__(self, database: Database, audit: Audit, ended: Callable[[str], None]) -> None:
+        """`ended` hears the id of each key that is revoked, on any node, or that expires."""
+        self._database = database
+        self._audit = audit
+        self._ended = ended
+        self._agent_id: Callable[[str], str | None] = lambda name: None
+        self._by_id: dict[str, Key] = {}
+        self._by_digest: dict[bytes, Key] = {}
+        self._by_caller: dict[str, dict[str, Key]] = {}
+        self._unbound: set[str] = set()
+        self._expiries: dict[str, asyncio.TimerHandle] = {}
+        self._used: set[str] = set()
+        self._stale: set[str | None] = set()
+        self._bindings: list[dict[str, str]] = []
+        self._wake = asyncio.Event()
+        self._loading = asyncio.Lock()
+        self._look_ups = RateLimiter(20)
+        database.signals.listen(_TOPIC, self._heard)
+
+    def find(self, digest: bytes) -> Key | None:
+        return self._by_digest.get(digest)
+
+    async def find_new(self, digest: bytes) -> Key | None:
+        """Finds a key that another node made so lately that its signal has not come yet."""
+        if self._database.shared and not self._look_ups.take(""):
+            with contextlib.suppress(StoreUnavailable):
+                stored = select(keys.c.id).where(keys.c.digest == digest)
+                if key_id := await self._database.read(lambda connection: connection.scalar(stored)):
+                    await self.load([key_id])
+        return self.find(digest)
+
+    def get(self, key_id: str) -> Key | None:
+        return self._by_id.get(key_id)
+
+    def of_caller(self, caller_id: str) -> list[Key]:
+        return sorted(self._by_caller.get(caller_id, {}).values(), key=lambda key: key.created_at)
+
+    def all(self) -> list[Key]:
+        return sorted(self._by_id.values(), key=lambda key: (key.created_at, key.id))
+
+    def note_use(self, key: Key, now: int) -> None:
+        key.last_used_at = now
+        self._used.add(key.id)
+
+    async def create(
+        self,
+        by: Caller,
+        name: str,
+        role: Role = Role.CALLER,
+        *,
+        agents: Collection[str] | None = None,
+        requires_parent: bool = False,
+        expires_at: int | None = None,
+    ) -> tuple[Key, str]:
+        """Gives the key and its secret, which is not kept. A second key for a name is the same caller."""
+        key_id, secret = secrets.token_hex(8), PREFIX + secrets.token_urlsafe(32)
+        bound = {agent: self._agent_id(agent) for agent in agents or ()}
+
+        def insert(connection: Connection) -> Key:
+            caller_id = enrol(self._database, connection, KEYS, name)
+            row = {"id": key_id, "digest": digest_of(secret), "caller_id": caller_id, "role": role.value}
+            terms = {"confined": agents is not None, "requires_parent": requires_parent, "expires_at": expires_at}
+            connection.execute(keys.insert().values(**row, **terms, created_at=now_us()))
+            if bound:
+                rows = [{"key_id": key_id, "name": agent, "agent_id": id} for agent, id in bound.items()]
+                connection.execute(key_agents.insert(), rows)
+            names = None if agents is None else list(bound)
+            self._audit.record_in(connection, by, "key.create", key_id, callerId=caller_id, role=role, agents=names)
+            self._database.signals.send(connection, _TOPIC, [key_id])
+            return _read([key_id], connection)[0]
+
+        async with self._loading:
+            self._keep(key := await self._database.write(insert))
+        self.bind_pending()
+        return key, secret
+
+    async def revoke(self, by: Caller, key_ids: Collection[str]) -> int:
+        """Gives the number of keys that there were."""
+
+        def remove(connection: Connection) -> int:
+            connection.execute(delete(key_agents).where(key_agents.c.key_id.in_(key_ids)))
+            gone = connection.execute(delete(keys).where(keys.c.id.in_(key_ids)).returning(keys.c.id, keys.c.caller_id))
+            for key_id, caller_id in (rows := gone.all()):
+                self._audit.record_in(connection, by, "key.revoke", key_id, callerId=caller_id)
+            self._database.signals.send(connection, _TOPIC, [key_id for key_id, _ in rows])
+            return len(rows)
+
+        async with self._loading:
+            try:
+                count = await self._database.write(remove)
+            except BaseException:  # It may have been committed all the same.
+                self._heard(None)
+                raise
+            for key_id in key_ids:
+                self._drop(key_id)
+        return count
+
+    def resolve_agents_with(self, agent_id: Callable[[str], str | None]) -> None:
+        """`agent_id` gives the id of the living agent that has a name."""
+        self._agent_id = agent_id
+        self.bind_pending()
+
+    def bind_pending(self) -> None:
+        """Binds each name that was waiting for an agent to the one that now has it, for good."""
+        for key in [self._by_id[key_id] for key_id in self._unbound]:
+            given = key.agents or {}
+            found = {name: id for name, bound in given.items() if not bound and (id := self._agent_id(name))}
+            if found:
+                agents = {**given, **found}
+                self._keep(replace(key, agents=agents, caller=replace(key.caller, agents=_grant(agents))))
+                self._bindings += [{"key": key.id, "given": name, "agent": id} for name, id in found.items()]
+                self._wake.set()
+
+    async def load(self, key_ids: Collection[str] | None = None) -> None:
+        async with self._loading:
+            stored = {key.id: key for key in await self._database.read(partial(_read, key_ids))}
+            for key_id in set(self._by_id if key_ids is None else key_ids) - stored.keys():
+                self._drop(key_id)
+            for key in stored.values():
+                self._keep(key)
+        self.bind_pending()
+
+    async def run(self) -> None:
+        """Follows other nodes' changes, and saves bindings and last uses."""
+        try:
+            while True:
+                try:
+                    await asyncio.wait_for(self._wake.wait(), _SAVE_USE_SECONDS)
+                except TimeoutError:
+                    if self._database.shared:  # A connection that died in silence brings no signals.
+                        self._stale.add(None)
+                self._wake.clear()
+                stale, self._stale = self._stale, set()
+                try:
+                    if stale:
+                        await self.load(None if None in stale else list(filter(None, stale)))
+                    await self.save()
+                except StoreUnavailable:
+                    self._stale |= stale
+                    await asyncio.sleep(0.25)
+                    self._wake.set()
+        finally:
+            for timer in self._expiries.values():
+                timer.cancel()
+
+    async def save(self) -> None:
+        bindings, used = list(self._bindings), set(self._used)
+        uses = [{"key": id, "at": key.last_used_at} for id in sorted(used) if (key := self._by_id.get(id))]
+
+        def write(connection: Connection) -> None:
+            if bindings:
+                grant = key_agents.c
+                waiting = grant.key_id == bindparam("key"), grant.name == bindparam("given"), grant.agent_id.is_(None)
+                connection.execute(update(key_agents).where(*waiting).values(agent_id=bindparam("agent")), bindings)
+                self._database.signals.send(connection, _TOPIC, list({binding["key"] for binding in bindings}))
+            if uses:
+                earlier = keys.c.id == bindparam("key"), func.coalesce(keys.c.last_used_at, 0) < bindparam("at")
+                connection.execute(update(keys).where(*earlier).values(last_used_at=bindparam("at")), uses)
+
+        if bindings or uses:
+            await self._database.write(write)
+        del self._bindings[: len(bindings)]
+        self._used -= used
+
+    def _heard(self, key_id: str | None) -> None:
+        self._stale.add(key_id)
+        self._wake.set()
+
+    def _keep(self, key: Key) -> None:
+        if known := self._by_id.get(key.id):
+            key.last_used_at = max(known.last_used_at or 0, key.last_used_at or 0) or None
+        elif key.expires_at is not None and (left := key.expires_at - now_us()) > 0:
+            self._expiries[key.id] = asyncio.get_running_loop().call_later(left / 1e6, self._ended, key.id)
+        self._by_id[key.id] = self._by_digest[key.digest] = self._by_caller.setdefault(key.caller.id, {})[key.id] = key
+        if key.agents and not all(key.agents.values()):
+            self._unbound.add(key.id)
+        else:
+            self._unbound.discard(key.id)
+
+    def _drop(self, key_id: str) -> None:
+        if key := self._by_id.pop(key_id, None):
+            del self._by_digest[key.digest], self._by_caller[key.caller.id][key_id]
+            if not self._by_caller[key.caller.id]:
+                del self._by_caller[key.caller.id]
+            self._unbound.discard(key_id)
+            if timer := self._expiries.pop(key_id, None):
+                timer.cancel()
+            self._ended(key_id)
+
+
+def _grant(agents: Mapping[str, str | None]) -> Grant:
+    return Grant(frozenset(filter(None, agents.values())), frozenset(name for name, id in agents.items() if not id))
+
+
+def _read(key_ids: Iterable[str] | None, connection: Connection) -> list[Key]:
+    found = (
+        select(keys, callers.c.name, key_agents.c.name.label("agent"), key_agents.c.agent_id)
+        .join(callers, callers.c.id == keys.c.caller_id)
+        .outerjoin(key_agents, key_agents.c.key_id == keys.c.id)
+    )
+    rows = connection.execute(found if key_ids is None else found.where(keys.c.id.in_(key_ids))).all()
+    given: dict[str, dict[str, str | None]] = defaultdict(dict)
+    for row in rows:
+        if row.agent is not None:
+            given[row.id][row.agent] = row.agent_id
+    read = []
+    for row in {row.id: row for row in rows}.values():
+        agents = given[row.id] if row.confined else None
+        grant = None if agents is None else _grant(agents)
+        caller = Caller(row.caller_id, row.name, Role(row.role), row.id, row.requires_parent, grant)
+        read.append(Key(row.id, row.digest, caller, agents, row.created_at, row.expires_at, row.last_used_at))
+    return read

@@ -1,0 +1,87 @@
+"""The only way out of the gateway: connection pools behind the guard."""
+
+import asyncio
+import socket
+from collections.abc import Collection
+from ipaddress import ip_address
+from typing import Self
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from foundation.channels import Channels
+from foundation.credentials import Credential
+from foundation.egress import EgressSettings, Guard, Way, read_url
+from foundation.http_client import Fetched, FetchError, HttpClient
+
+__all__ = ["FetchError", "Fetched", "HttpClient", "Outbound"]
+
+CONNECT_SECONDS = 10
+# A POST that meets a connection which the server has just closed cannot be proved unsent, and so cannot be retried.
+# Idle connections are therefore given up before servers do it: gunicorn after 2 s, uvicorn and Node after 5 s.
+IDLE_SECONDS = 1.5
+
+
+class Outbound:
+    def __init__(
+        self, settings: EgressSettings, *, max_message: int = 16 << 20, resolver: AbstractResolver | None = None
+    ) -> None:
+        self.guard = Guard(settings)
+        self.proxy = URL(settings.proxy.get_secret_value()) if settings.proxy else None
+        self._max_message = max_message
+        self._resolver = resolver
+
+    async def __aenter__(self) -> Self:
+        resolver = self._resolver or aiohttp.ThreadedResolver()
+        checked = _CheckedResolver(resolver, self.guard)
+        # Two pools, so that a connection made on trust never serves a request that has to be checked.
+        unchecked = _session(resolver)
+        self.sessions = {Way.DIRECT: unchecked, Way.PROXY: unchecked, Way.CHECKED: _session(checked)}
+        self.channels = Channels({Way.DIRECT: resolver, Way.CHECKED: checked}, self.proxy, self._max_message)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(self.channels.close(), *(session.close() for session in set(self.sessions.values())))
+
+    def client(
+        self,
+        *,
+        trusted_host: str | None = None,
+        credential: Credential | None = None,
+        credential_origins: Collection[str] = (),
+    ) -> HttpClient:
+        """`trusted_host` is one that an admin typed. The credential goes to the origins of the given URLs alone."""
+        return HttpClient(self, trusted_host, credential, credential_origins)
+
+    def check_url(self, url: str) -> None:
+        """Raises `EgressDenied` for what would surely be refused. A name is judged again whenever it is looked up."""
+        self.guard.way_to((read_url(url).raw_host or "").rstrip("."))
+
+
+class _CheckedResolver(AbstractResolver):
+    """The connector connects to exactly the addresses given here, so a name that changes its address gains nothing."""
+
+    def __init__(self, resolver: AbstractResolver, guard: Guard) -> None:
+        self._resolver = resolver
+        self._guard = guard
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        found = await self._resolver.resolve(host, port, family)
+        if admitted := [result for result in found if self._guard.admits(ip_address(result["host"]))]:
+            return admitted
+        raise self._guard.refusal(host)
+
+    async def close(self) -> None:
+        pass
+
+
+def _session(resolver: AbstractResolver) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(resolver=resolver, limit=0, keepalive_timeout=IDLE_SECONDS),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "waybill"},
+    )

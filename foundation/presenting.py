@@ -1,0 +1,95 @@
+"""Turns a credential into what a request carries, getting an OAuth token first where that is needed."""
+
+import asyncio
+import base64
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, TypeAlias
+
+import aiohttp
+from pydantic import BaseModel, Field, ValidationError
+
+from foundation.credentials import Credential, OAuth
+
+PostForm: TypeAlias = Callable[[str, Mapping[str, str], bytes], Awaitable[tuple[int, bytes]]]
+
+_TOKEN_SECONDS = 10
+_SECONDS_AFTER_FAILURE = 1
+
+
+class _Granted(BaseModel):
+    access_token: Annotated[str, Field(pattern=r"^[!-~]+$")]
+    expires_in: float | None = None
+
+
+class Presenter:
+    def __init__(self, credential: Credential, post: PostForm) -> None:
+        self.query: dict[str, str] = {}
+        self._headers: dict[str, str] = {}
+        self._oauth = credential.oauth
+        self._post = post
+        self._fetching = asyncio.Lock()
+        self._renew_at = 0.0
+        self._failure = (0.0, "")
+        if key := credential.api_key:
+            name, value = key.name or "X-API-Key", key.value.get_secret_value()
+            if key.location == "query":
+                self.query[name] = value
+            elif key.location == "cookie":
+                self._headers["Cookie"] = f"{name}={value}"
+            else:
+                self._headers[name] = value
+        if credential.bearer:
+            self._headers["Authorization"] = f"Bearer {credential.bearer.get_secret_value()}"
+        if credential.basic:
+            pair = f"{credential.basic.username}:{credential.basic.password.get_secret_value()}"
+            self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+    async def headers(self) -> Mapping[str, str]:
+        """Raises `ConnectionRefusedError` if no token can be had. However many wait, a token is asked for once."""
+        if self._oauth and time.monotonic() >= self._renew_at:
+            async with self._fetching:
+                if time.monotonic() >= self._renew_at:
+                    await self._renew(self._oauth)
+        return self._headers
+
+    def forget(self, refused: str | None) -> bool:
+        """Drops the token, unless the `Authorization` that was refused has already been replaced."""
+        if refused in (None, self._headers.get("Authorization")):
+            self._renew_at = 0
+        return self._oauth is not None
+
+    async def _renew(self, oauth: OAuth) -> None:
+        if time.monotonic() >= self._failure[0]:
+            try:
+                async with asyncio.timeout(_TOKEN_SECONDS):
+                    granted = await self._ask(oauth)
+            except (aiohttp.ClientError, OSError) as error:
+                self._failure = time.monotonic() + _SECONDS_AFTER_FAILURE, str(error) or "it did not answer in time."
+            else:
+                life = granted.expires_in or math.inf
+                self._renew_at = time.monotonic() + life - min(30, life / 2)
+                self._headers["Authorization"] = f"Bearer {granted.access_token}"
+                return
+        raise ConnectionRefusedError(f"The gateway got no OAuth token from the token endpoint: {self._failure[1]}")
+
+    async def _ask(self, oauth: OAuth) -> _Granted:
+        from authlib.oauth2 import ClientAuth
+        from authlib.oauth2.rfc6749.parameters import prepare_token_request
+
+        if not oauth.token_url:
+            raise ConnectionRefusedError("the card names none. Set auth.oauth.token_url.")
+        form = prepare_token_request("client_credentials", scope=list(oauth.scopes), audience=oauth.audience)
+        client = ClientAuth(oauth.client_id, oauth.client_secret.get_secret_value(), oauth.method)
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
+        url, signed, form = client.prepare("POST", oauth.token_url, headers, form)
+        status, body = await self._post(url, signed, form.encode())
+        if status != 200:
+            code = re.search(rb'"error"\s*:\s*"([a-z_]{1,40})"', body)  # The rest may echo the secret.
+            raise ConnectionRefusedError(f"it answered {status}{f' ({code[1].decode()})' if code else ''}.")
+        try:
+            return _Granted.model_validate_json(body)
+        except ValidationError:
+            raise ConnectionRefusedError("its answer holds no access token.") from None

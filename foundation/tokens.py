@@ -1,0 +1,77 @@
+"""Callers who bring an issuer's token. A token is verified once a minute at most, and remembered until it expires."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection, select, update
+
+from foundation.callers import Caller, Grant
+from foundation.database import Database
+from foundation.identities import callers, enrol
+from foundation.issuers import Bearer, Issuer, Rights, TokenRefused, claimed_issuer
+
+_BELIEVED_SECONDS = 60
+
+
+@dataclass(slots=True)
+class _Verified:
+    caller: Caller
+    until: float
+    expiry: asyncio.TimerHandle
+
+
+class Tokens:
+    def __init__(self, database: Database, issuers: Mapping[str, Issuer], ended: Callable[[str], None]) -> None:
+        self.issuers = issuers
+        self._by_url = {issuer.id: issuer for issuer in issuers.values()}
+        self._database = database
+        self._ended = ended
+        self._verified: dict[bytes, _Verified] = {}
+
+    async def bearer_of(self, token: str, digest: bytes) -> Caller:
+        if (known := self._verified.get(digest)) and time.time() < known.until:
+            return known.caller
+        issuer = self._by_url.get(claimed_issuer(token) or "")
+        if issuer is None:
+            raise TokenRefused("The credential is neither a key of this gateway nor a token from one of its issuers.")
+        bearer = await issuer.verify(token)
+        if (known := self._verified.get(digest)) is None:
+            caller_id = await self._database.write(partial(self._enrol, issuer.id, bearer))
+            caller = _caller(caller_id, bearer.name, bearer.rights, f"token-{digest[:12].hex()}")
+            if (known := self._verified.get(digest)) is None:
+                expiry = asyncio.get_running_loop().call_later(bearer.expires_at - time.time(), self._drop, digest)
+                known = self._verified[digest] = _Verified(caller, 0, expiry)
+        known.until = min(bearer.expires_at, time.time() + _BELIEVED_SECONDS)
+        return known.caller
+
+    async def last_seen(self, caller_id: str) -> Caller | None:
+        """A caller with the rights of its latest token, if its issuer is still trusted."""
+        stored = select(callers).where(callers.c.id == caller_id, callers.c.issuer.in_(self._by_url))
+        row = await self._database.read(lambda connection: connection.execute(stored).first())
+        return _caller(row.id, row.name, Rights.model_validate_json(row.rights), "") if row else None
+
+    def forget(self, caller_id: str | None) -> None:
+        """Drops one caller's tokens, or everyone's."""
+        for digest, known in list(self._verified.items()):
+            if caller_id in (None, known.caller.id):
+                self._drop(digest, ended=caller_id is not None)
+
+    def _drop(self, digest: bytes, *, ended: bool = True) -> None:
+        known = self._verified.pop(digest)
+        known.expiry.cancel()
+        if ended:
+            self._ended(known.caller.credential_id)
+
+    def _enrol(self, issuer: str, bearer: Bearer, connection: Connection) -> str:
+        caller_id = enrol(self._database, connection, issuer, bearer.name)
+        rights = bearer.rights.model_dump_json().encode()
+        connection.execute(update(callers).where(callers.c.id == caller_id).values(rights=rights))
+        return caller_id
+
+
+def _caller(caller_id: str, name: str, rights: Rights, credential_id: str) -> Caller:
+    grant = None if rights.agents is None else Grant(names=frozenset(rights.agents))
+    return Caller(caller_id, name, rights.role, credential_id, agents=grant)

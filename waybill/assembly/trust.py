@@ -1,0 +1,116 @@
+"""Builds what the other parts rely on: the vault, callers, the audit log and the way out."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
+
+from pydantic import SecretStr
+from starlette.middleware import Middleware
+from starlette.routing import BaseRoute
+
+from foundation.access_api import audit_endpoints, caller_endpoints, key_endpoints, metadata_endpoints
+from foundation.api import Endpoint
+from foundation.api_routes import Api
+from foundation.audit import Audit
+from foundation.authentication import Authenticator
+from foundation.callers import ADMIN
+from foundation.database import Database, StoreUnavailable
+from foundation.erasure import Erasure
+from foundation.identities import BUILT_IN, enrol
+from foundation.issuers import Issuer
+from foundation.key_files import read_or_make
+from foundation.keys import Keys
+from foundation.local_only import local_only
+from foundation.outbound import Outbound
+from foundation.rates import RateLimiter
+from foundation.revocation import Revocations
+from foundation.tokens import Tokens
+from foundation.vault import Vault, open_vault
+from waybill.locations import ADMIN_KEY
+from waybill.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_GUESSABLE = 20
+
+
+@dataclass(frozen=True)
+class Trust:
+    vault: Vault
+    authenticator: Authenticator
+    keys: Keys
+    erasure: Erasure
+    outbound: Outbound
+    audit: Audit
+    rates: RateLimiter
+    serve: Callable[[Iterable[Endpoint]], list[BaseRoute]]
+    """Makes routes of every part's endpoints."""
+    middleware: list[Middleware]
+    endpoints: list[Endpoint]
+    routes: list[BaseRoute] = field(default_factory=list)
+
+
+@contextlib.asynccontextmanager
+async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Trust]:
+    secret_key = _given("secret_key", settings.secret_key) or read_or_make(settings.data_dir / "secret.key")
+    vault = await open_vault(database, secret_key, _given("previous_secret_key", settings.previous_secret_key))
+    admin_key = None
+    if not settings.no_auth:
+        admin_key = _given("admin_key", settings.admin_key) or read_or_make(settings.data_dir / ADMIN_KEY)
+    await database.write(lambda connection: enrol(database, connection, BUILT_IN, ADMIN.name))
+
+    audit = Audit(database, settings.audit)
+    rates = RateLimiter(settings.limits.requests_per_second)
+    revocations = Revocations()
+    keys = Keys(database, audit, revocations.announce)
+    await keys.load()
+
+    async with Outbound(settings.egress, max_message=settings.limits.body_bytes) as outbound:
+        own = [settings.base_url, f"{settings.base_url}/", f"{settings.base_url}/mcp"]
+        issuers = {name: Issuer(issuer, outbound, own) for name, issuer in settings.issuers.items()}
+        tokens = Tokens(database, issuers, revocations.announce)
+        authenticator = Authenticator(admin_key, keys, tokens, revocations, audit, settings.base_url)
+        erasure = Erasure(database, keys, tokens, audit)
+        issuer_urls = [issuer.url for issuer in settings.issuers.values()]
+        background = [asyncio.create_task(keys.run(), name="keys"), asyncio.create_task(audit.run(), name="audit")]
+        for task in background:
+            task.add_done_callback(_report)
+        try:
+            yield Trust(
+                vault,
+                authenticator,
+                keys,
+                erasure,
+                outbound,
+                audit,
+                rates,
+                serve=Api(authenticator, audit, rates, settings.limits.body_bytes).routes,
+                middleware=[Middleware(local_only if settings.no_auth else revocations.middleware)],
+                endpoints=[
+                    *key_endpoints(keys),
+                    *caller_endpoints(database, erasure),
+                    *audit_endpoints(audit),
+                    *metadata_endpoints(settings.base_url, issuer_urls, authenticator.scopes),
+                ],
+            )
+        finally:
+            for task in background:
+                task.cancel()
+            await asyncio.gather(*background, revocations.close(), return_exceptions=True)
+            tokens.forget(None)
+            with contextlib.suppress(StoreUnavailable):
+                await keys.save()
+
+
+def _given(name: str, secret: SecretStr | None) -> str | None:
+    text = secret.get_secret_value().strip() if secret else ""
+    if 0 < len(text) < _GUESSABLE:
+        log.warning("%s is short enough to be guessed. Use the output of `openssl rand -base64 32`.", name)
+    return text or None
+
+
+def _report(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and task.exception():
+        log.critical("The %s task has stopped. Restart the gateway.", task.get_name(), exc_info=task.exception())

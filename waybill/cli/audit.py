@@ -1,0 +1,80 @@
+"""`waybill audit`: who did what, and who was refused."""
+
+from typing import Annotated, Any
+
+import typer
+
+from waybill.cli.client import connect
+from waybill.cli.output import JsonOption, note, print_json, print_table
+from waybill.cli.times import read_time, show_time
+
+app = typer.Typer(help="Read and export the audit log.", no_args_is_help=True)
+
+Caller = Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's, by name or id.")]
+Action = Annotated[str | None, typer.Option(metavar="NAME", help="Such as key.create, or key for all of that family.")]
+Target = Annotated[str | None, typer.Option(metavar="NAME", help="Only about this agent, key or task.")]
+Outcome = Annotated[str | None, typer.Option(metavar="WORD", help="Such as ok or refused.")]
+When = Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 2h (ago) or 2030-01-31.")]
+
+
+@app.command("list")
+def list_entries(
+    caller: Caller = None,
+    action: Action = None,
+    target: Target = None,
+    outcome: Outcome = None,
+    since: When = None,
+    until: When = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 50,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the latest entries, newest first."""
+    page = connect().get("/api/v1/audit", limit=limit, **_filters(caller, action, target, outcome, since, until))
+    if as_json:
+        print_json(page)
+    elif not page["entries"]:
+        note("No entry matches.")
+    else:
+        print_table(["time", "caller", "action", "target", "outcome", "facts"], map(_row, page["entries"]))
+        if page["next"]:
+            note("There are more. Raise --limit, or use `waybill audit export`.")
+
+
+@app.command()
+def export(
+    caller: Caller = None,
+    action: Action = None,
+    target: Target = None,
+    outcome: Outcome = None,
+    since: When = None,
+    until: When = None,
+) -> None:
+    """Print every matching entry as JSON Lines, newest first."""
+    query = _filters(caller, action, target, outcome, since, until)
+    with connect().open("GET", "/api/v1/audit/export", query=query) as response:
+        for lines in response.iter_bytes():
+            typer.echo(lines, nl=False)
+
+
+def _filters(
+    caller: str | None,
+    action: str | None,
+    target: str | None,
+    outcome: str | None,
+    since: str | None,
+    until: str | None,
+) -> dict[str, str | None]:
+    return {
+        "caller": caller,
+        "action": action and action.lower(),
+        "target": target,
+        "outcome": outcome and outcome.lower(),
+        "since": read_time(since, "--since", ahead=False),
+        "until": read_time(until, "--until", ahead=False),
+    }
+
+
+def _row(entry: dict[str, Any]) -> list[str]:
+    caller = entry["caller"] or (f"(erased {entry['callerId']})" if entry["callerId"] else "-")
+    facts = " ".join(f"{name}={fact}" for name, fact in entry["facts"].items() if fact is not None)
+    return [show_time(entry["at"]), caller, entry["action"], entry["target"], entry["outcome"], facts]
