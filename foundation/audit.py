@@ -12,10 +12,10 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import BigInteger, Column, Connection, Index, Integer, LargeBinary, String, Table, delete, select
 
+from foundation.access.identities import callers
 from foundation.api import ApiModel, Line, from_time, to_time
 from foundation.callers import Caller
 from foundation.database import Database, StoreUnavailable
-from foundation.identities import callers
 from foundation.rates import RateLimiter
 from foundation.schema import metadata, now_us
 

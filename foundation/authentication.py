@@ -4,13 +4,13 @@ import hmac
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from foundation.access.issuers import TokenRefused
+from foundation.access.keys import PREFIX, Keys, digest_of
+from foundation.access.revocation import Revocations
+from foundation.access.tokens import Tokens
 from foundation.audit import Audit
 from foundation.callers import ADMIN, Caller
-from foundation.issuers import TokenRefused
-from foundation.keys import PREFIX, Keys, digest_of
-from foundation.revocation import Revocations
 from foundation.schema import now_us
-from foundation.tokens import Tokens
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 

@@ -1,4 +1,4 @@
-"""The guard: which hosts and addresses the gateway may connect to. `outbound.py` applies it to every connection."""
+"""The guard: which hosts and addresses the gateway may connect to. `outbound/` applies it to every connection."""
 
 import contextlib
 import re

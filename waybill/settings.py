@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyNetwork, SecretStr, model_validator
 
+from foundation.access.issuers import IssuerSettings
 from foundation.audit import AuditSettings
 from foundation.egress import EgressSettings
 from foundation.engines import Durability
-from foundation.issuers import IssuerSettings
 from gateway.limits import Limits
 from waybill.locations import default_data_dir
 

@@ -10,23 +10,23 @@ from pydantic import SecretStr
 from starlette.middleware import Middleware
 from starlette.routing import BaseRoute
 
-from foundation.access_api import audit_endpoints, caller_endpoints, key_endpoints, metadata_endpoints
+from foundation.access.endpoints import audit_endpoints, caller_endpoints, key_endpoints, metadata_endpoints
+from foundation.access.erasure import Erasure
+from foundation.access.identities import BUILT_IN, enrol
+from foundation.access.issuers import Issuer
+from foundation.access.key_files import read_or_make
+from foundation.access.keys import Keys
+from foundation.access.local_only import local_only
+from foundation.access.revocation import Revocations
+from foundation.access.tokens import Tokens
 from foundation.api import Endpoint
 from foundation.api_routes import Api
 from foundation.audit import Audit
 from foundation.authentication import Authenticator
 from foundation.callers import ADMIN
 from foundation.database import Database, StoreUnavailable
-from foundation.erasure import Erasure
-from foundation.identities import BUILT_IN, enrol
-from foundation.issuers import Issuer
-from foundation.key_files import read_or_make
-from foundation.keys import Keys
-from foundation.local_only import local_only
 from foundation.outbound import Outbound
 from foundation.rates import RateLimiter
-from foundation.revocation import Revocations
-from foundation.tokens import Tokens
 from foundation.vault import Vault, open_vault
 from waybill.locations import ADMIN_KEY
 from waybill.settings import Settings
@@ -99,7 +99,7 @@ async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Tr
             for task in background:
                 task.cancel()
             await asyncio.gather(*background, revocations.close(), return_exceptions=True)
-            tokens.forget(None)
+            tokens.close()
             with contextlib.suppress(StoreUnavailable):
                 await keys.save()
 

@@ -11,17 +11,17 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from foundation.channels import read_address
 from foundation.credentials import Credential
 from foundation.egress import EgressDenied, Way, plain_host, read_url
-from foundation.presenting import Presenter
+from foundation.outbound.channels import read_address
+from foundation.outbound.presenting import Presenter
 from foundation.tls import client_context
 
 if TYPE_CHECKING:
     import grpc
     import httpx2
 
-    from foundation.outbound import Outbound
+    from foundation.outbound.pools import Outbound
 
 _MOST_REDIRECTS = 5
 _REMEMBERED_URLS = 32
@@ -130,7 +130,7 @@ class HttpClient:
         return self._presenter is not None and self._presenter.forget(None)
 
     def httpx_transport(self) -> "httpx2.AsyncBaseTransport":
-        from foundation.httpx_transport import Transport
+        from foundation.outbound.httpx_transport import Transport
 
         return Transport(self.request)
 

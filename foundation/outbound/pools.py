@@ -1,4 +1,4 @@
-"""The only way out of the gateway: connection pools behind the guard."""
+"""The connection pools that every client shares, and the resolver that applies the guard to them."""
 
 import asyncio
 import socket
@@ -10,12 +10,10 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from foundation.channels import Channels
 from foundation.credentials import Credential
 from foundation.egress import EgressSettings, Guard, Way, read_url
-from foundation.http_client import Fetched, FetchError, HttpClient
-
-__all__ = ["FetchError", "Fetched", "HttpClient", "Outbound"]
+from foundation.outbound.channels import Channels
+from foundation.outbound.client import HttpClient
 
 CONNECT_SECONDS = 10
 # A POST that meets a connection which the server has just closed cannot be proved unsent, and so cannot be retried.

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from sqlalchemy import Connection, delete, select
 
+from foundation.access.identities import callers
+from foundation.access.keys import Keys, keys
+from foundation.access.tokens import Tokens
 from foundation.audit import Audit
 from foundation.callers import Caller
 from foundation.database import Database
-from foundation.identities import callers
-from foundation.keys import Keys, keys
-from foundation.tokens import Tokens
 
 _TOPIC = "erased"
 

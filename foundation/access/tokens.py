@@ -8,10 +8,10 @@ from functools import partial
 
 from sqlalchemy import Connection, select, update
 
+from foundation.access.identities import callers, enrol
+from foundation.access.issuers import Bearer, Issuer, Rights, TokenRefused, claimed_issuer
 from foundation.callers import Caller, Grant
 from foundation.database import Database
-from foundation.identities import callers, enrol
-from foundation.issuers import Bearer, Issuer, Rights, TokenRefused, claimed_issuer
 
 _BELIEVED_SECONDS = 60
 
@@ -38,12 +38,13 @@ class Tokens:
         if issuer is None:
             raise TokenRefused("The credential is neither a key of this gateway nor a token from one of its issuers.")
         bearer = await issuer.verify(token)
-        if (known := self._verified.get(digest)) is None:
+        if known is None or not known.until or digest not in self._verified:
             caller_id = await self._database.write(partial(self._enrol, issuer.id, bearer))
             caller = _caller(caller_id, bearer.name, bearer.rights, f"token-{digest[:12].hex()}")
             if (known := self._verified.get(digest)) is None:
                 expiry = asyncio.get_running_loop().call_later(bearer.expires_at - time.time(), self._drop, digest)
                 known = self._verified[digest] = _Verified(caller, 0, expiry)
+            known.caller = caller
         known.until = min(bearer.expires_at, time.time() + _BELIEVED_SECONDS)
         return known.caller
 
@@ -54,16 +55,21 @@ class Tokens:
         return _caller(row.id, row.name, Rights.model_validate_json(row.rights), "") if row else None
 
     def forget(self, caller_id: str | None) -> None:
-        """Drops one caller's tokens, or everyone's."""
+        """Drops an erased caller's tokens. With `None` anyone may have been erased, so each is looked up again."""
         for digest, known in list(self._verified.items()):
-            if caller_id in (None, known.caller.id):
-                self._drop(digest, ended=caller_id is not None)
+            if caller_id is None:
+                known.until = 0
+            elif caller_id == known.caller.id:
+                self._drop(digest)
 
-    def _drop(self, digest: bytes, *, ended: bool = True) -> None:
+    def close(self) -> None:
+        for known in self._verified.values():
+            known.expiry.cancel()
+
+    def _drop(self, digest: bytes) -> None:
         known = self._verified.pop(digest)
         known.expiry.cancel()
-        if ended:
-            self._ended(known.caller.credential_id)
+        self._ended(known.caller.credential_id)
 
     def _enrol(self, issuer: str, bearer: Bearer, connection: Connection) -> str:
         caller_id = enrol(self._database, connection, issuer, bearer.name)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from foundation.access.keys import PREFIX
 from foundation.engines import StoreError
-from foundation.keys import PREFIX
 
 log = logging.getLogger(__name__)
 

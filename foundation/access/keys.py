@@ -24,10 +24,10 @@ from sqlalchemy import (
     update,
 )
 
+from foundation.access.identities import KEYS, callers, enrol
 from foundation.audit import Audit
 from foundation.callers import Caller, Grant, Role
 from foundation.database import Database, StoreUnavailable
-from foundation.identities import KEYS, callers, enrol
 from foundation.rates import RateLimiter
 from foundation.schema import metadata, now_us
 

@@ -8,14 +8,14 @@ from pydantic import Field, StringConstraints, model_validator
 from sqlalchemy import select
 from starlette.responses import Response, StreamingResponse
 
+from foundation.access.erasure import Erasure
+from foundation.access.identities import BUILT_IN, callers
+from foundation.access.keys import Key, Keys
 from foundation.api import ADMINS, CALLERS, PUBLIC, ApiModel, Endpoint, Line, Problem, from_time, to_time
 from foundation.audit import Audit, AuditPage, AuditQuery
 from foundation.authentication import RESOURCE_METADATA
 from foundation.callers import ADMIN, Caller, Role
 from foundation.database import Database
-from foundation.erasure import Erasure
-from foundation.identities import BUILT_IN, callers
-from foundation.keys import Key, Keys
 from foundation.schema import now_us
 
 CallerName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=128)]
