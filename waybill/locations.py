@@ -9,7 +9,8 @@ from platformdirs import user_data_path
 
 # Files in the data folder.
 STORE = "waybill.db"
-ADMIN_KEY = "admin_key"
+ADMIN_KEY = "admin.key"
+SECRET_KEY = "secret.key"
 ADDRESS = "address"
 """The URL at which this machine reaches the server that last started on the folder."""
 

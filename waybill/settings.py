@@ -2,16 +2,27 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyNetwork, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    SecretStr,
+    model_validator,
+)
 
+from adapters.settings import McpSettings
 from foundation.access.issuers import IssuerSettings
 from foundation.audit import AuditSettings
 from foundation.egress import EgressSettings
 from foundation.engines import Durability
 from gateway.limits import Limits
+from registry.settings import AgentSettings, CatalogSettings, Name, Prefix, RegistrySettings
 from waybill.locations import default_data_dir
 
 
@@ -47,6 +58,9 @@ class Settings(BaseModel):
     tls: TlsSettings | None = None
     trusted_proxies: list[IPvAnyNetwork] = []
     no_auth: bool = False
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda name: str(name).lower())
+    ] = "info"
 
     data_dir: UserPath = Field(default_factory=default_data_dir)
     database: SecretStr | None = None
@@ -56,7 +70,11 @@ class Settings(BaseModel):
     secret_key: SecretStr | None = None
     previous_secret_key: SecretStr | None = None
 
-    default_agent: str | None = None
+    default_agent: Name | None = None
+    agents: dict[Name, AgentSettings] = {}
+    catalogs: dict[Prefix, CatalogSettings] = {}
+    registry: RegistrySettings = RegistrySettings()
+    mcp: McpSettings = McpSettings()
     egress: EgressSettings = EgressSettings()
     issuers: dict[str, IssuerSettings] = {}
     audit: AuditSettings = AuditSettings()

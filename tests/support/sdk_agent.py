@@ -112,7 +112,7 @@ async def _finish(task, text):
 
 
 class SdkAgent(Served):
-    """Serves `Behaviours` over JSON-RPC (at /) and HTTP+JSON (at /rest). Its card offers one `binding` and `version`."""
+    """Serves `Behaviours` over JSON-RPC (at /) and HTTP+JSON (at /rest). Its card offers one of them."""
 
     def __init__(self, name="Echo", *, streaming=True, binding="JSONRPC", version="1.0", port=None, **card):
         port = port or free_port()

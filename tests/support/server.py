@@ -162,7 +162,7 @@ class Server:
 
     @property
     def admin_key(self):
-        return self.env.get("WAYBILL_ADMIN_KEY") or (self.data_dir / "admin_key").read_text().strip()
+        return self.env.get("WAYBILL_ADMIN_KEY") or (self.data_dir / "admin.key").read_text().strip()
 
     def headers(self, key=None):
         key = self.admin_key if key is None else key

@@ -1,0 +1,69 @@
+"""An A2A 1.0 agent that costs as little as it can, so that what stands in front of it is what gets measured.
+
+`SendMessage` completes a task whose artifact repeats the text. `SendStreamingMessage` takes a number as its text and
+streams that many chunks. Usage: python -m benchmarks.stub_agent PORT
+"""
+
+import json
+import sys
+import uuid
+
+import uvloop
+from aiohttp import web
+
+
+def chunk_text(number):
+    return f"chunk {number} "
+
+
+async def card(request):
+    interface = {"url": f"http://{request.host}/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+    return web.json_response(
+        {
+            "name": "stub",
+            "description": "Answers at once.",
+            "version": "1.0.0",
+            "supportedInterfaces": [interface],
+            "capabilities": {"streaming": True},
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": [{"id": "echo", "name": "Echo", "description": "Repeats a message.", "tags": ["echo"]}],
+        }
+    )
+
+
+def events(text):
+    """A number streams that many chunks; any other text is repeated in one."""
+    ids = {"taskId": str(uuid.uuid4()), "contextId": str(uuid.uuid4())}
+    yield {"task": {"id": ids["taskId"], "contextId": ids["contextId"], "status": {"state": "TASK_STATE_WORKING"}}}
+    for number, piece in enumerate(map(chunk_text, range(int(text))) if text.isdigit() else [text]):
+        artifact = {"artifactId": "answer", "parts": [{"text": piece}]}
+        yield {"artifactUpdate": {**ids, "artifact": artifact, "append": number > 0}}
+    yield {"statusUpdate": {**ids, "status": {"state": "TASK_STATE_COMPLETED"}}}
+
+
+async def rpc(request):
+    call = await request.json()
+    envelope = {"jsonrpc": "2.0", "id": call["id"]}
+    if call["method"] not in ("SendMessage", "SendStreamingMessage"):
+        return web.json_response(envelope | {"error": {"code": -32001, "message": "This agent keeps no tasks."}})
+    text = call["params"]["message"]["parts"][0]["text"]
+    if call["method"] == "SendMessage":
+        task = {
+            "id": str(uuid.uuid4()),
+            "contextId": str(uuid.uuid4()),
+            "status": {"state": "TASK_STATE_COMPLETED"},
+            "artifacts": [{"artifactId": "answer", "parts": [{"text": text}]}],
+        }
+        return web.json_response(envelope | {"result": {"task": task}})
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for event in events(text):
+        await response.write(f"data: {json.dumps(envelope | {'result': event})}\n\n".encode())
+    return response
+
+
+if __name__ == "__main__":
+    app = web.Application()
+    app.add_routes([web.get("/.well-known/agent-card.json", card), web.post("/", rpc)])
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, print=None, loop=uvloop.new_event_loop())
