@@ -4,8 +4,6 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
-from agent_cards.model import AgentCard
-
 from a2a_wire.types import (
     CancelRequest,
     GetTaskRequest,
@@ -21,6 +19,7 @@ from a2a_wire.types import (
     Task,
     TaskPage,
 )
+from agent_cards.model import AgentCard
 
 Version: TypeAlias = Literal["1.0", "0.3"]
 Stream: TypeAlias = AsyncGenerator[Streamed, None]

@@ -1,15 +1,46 @@
 """The protocol's objects (spec 4). Their JSON form is A2A 1.0's ProtoJSON, which is also what the journal stores."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum, StrEnum
 from typing import Annotated, Any, Final, NamedTuple, Self, TypeAlias
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a whole number")
+    return value
+
+
+def _not_a_number(value: Any) -> Any:
+    if isinstance(value, int | float):
+        raise ValueError("should be a time such as 2026-01-31T12:00:00Z")
+    return value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("is out of range") from None
+
 
 Metadata: TypeAlias = dict[str, Any]
 Required: TypeAlias = Annotated[str, Field(min_length=1)]
-Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_boolean)]
+Timestamp: TypeAlias = Annotated[AwareDatetime, BeforeValidator(_not_a_number), AfterValidator(_in_utc)]
+Base64: TypeAlias = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
 
 
 class Model(BaseModel):
@@ -55,6 +86,20 @@ class Role(StrEnum):
     AGENT = "ROLE_AGENT"
 
 
+# ProtoJSON may give an enum by its number in the proto.
+ROLE_NUMBERS: Final = {1: Role.USER, 2: Role.AGENT}
+STATE_NUMBERS: Final = {
+    1: TaskState.SUBMITTED,
+    2: TaskState.WORKING,
+    3: TaskState.COMPLETED,
+    4: TaskState.FAILED,
+    5: TaskState.CANCELED,
+    6: TaskState.INPUT_REQUIRED,
+    7: TaskState.REJECTED,
+    8: TaskState.AUTH_REQUIRED,
+}
+
+
 class _Absent(Enum):
     NO_DATA = "no data"
 
@@ -65,7 +110,7 @@ NO_DATA: Final = _Absent.NO_DATA
 
 class Part(Model):
     text: str | None = None
-    raw: str | None = None
+    raw: Base64 | None = None
     """A file's bytes. They stay in base64, since they are nearly always passed on and rarely looked at."""
     url: str | None = None
     data: Any = NO_DATA
@@ -107,7 +152,7 @@ class Artifact(Model):
 class TaskStatus(Model):
     state: TaskState
     message: Message | None = None
-    timestamp: datetime | None = None
+    timestamp: Timestamp | None = None
     """In UTC."""
 
 
@@ -132,8 +177,8 @@ class ArtifactUpdate(Model):
     task_id: str
     context_id: str
     artifact: Artifact
-    append: bool = False
-    last_chunk: bool = False
+    append: StrictBool = False
+    last_chunk: StrictBool = False
     metadata: Metadata | None = None
 
 
@@ -167,7 +212,7 @@ class SendConfiguration(Model):
     accepted_output_modes: tuple[str, ...] = ()
     task_push_notification_config: PushConfig | None = None
     history_length: Count | None = None
-    return_immediately: bool = False
+    return_immediately: StrictBool = False
 
 
 class SendRequest(Model):
@@ -193,11 +238,11 @@ class SubscribeRequest(Model):
 class ListTasksRequest(Model):
     context_id: str = ""
     status: TaskState | None = None
-    page_size: Annotated[int, Field(ge=1, le=100)] | None = None
+    page_size: Annotated[int, Field(ge=1, le=100), BeforeValidator(_not_a_boolean)] | None = None
     page_token: str = ""
     history_length: Count | None = None
-    status_timestamp_after: AwareDatetime | None = None
-    include_artifacts: bool = False
+    status_timestamp_after: Timestamp | None = None
+    include_artifacts: StrictBool = False
 
 
 class TaskPage(Model):

@@ -1,0 +1,68 @@
+"""Reaches a remote agent in whichever dialect its card offers.
+
+A client raises `A2AError` for the agent's own answer and `LinkError` for the lack of one, and sets no overall time-out.
+It repairs shapes and encodings. The order and meaning of events are for its caller to judge.
+"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from a2a_wire.agent import Agent
+from a2a_wire.client.http import Http, JsonRpcTransport, RestTransport
+from a2a_wire.client.remote import RemoteAgent
+from a2a_wire.client.transport import Channels, Link, Transport
+from a2a_wire.dialect import Dialect, Report
+from a2a_wire.dialects import DIALECTS, spoken_as
+from a2a_wire.errors import NotDelivered
+from agent_cards.model import GRPC, JSONRPC, AgentCard, AgentInterface
+
+__all__ = ["Channels", "Http", "choose_interface", "connect"]
+
+
+def choose_interface(card: AgentCard) -> AgentInterface | None:
+    """The newest version that we speak and, within it, the card's own order (spec 8.3.2), except that gRPC comes last.
+
+    gRPC carries every number as a double, so it cannot keep a large integer exact.
+    """
+    spoken = [
+        (interface, dialect)
+        for interface in card.supported_interfaces
+        if (dialect := _dialect(interface)) and (dialect.binding != GRPC or find_spec("grpc"))
+    ]
+    best = min(spoken, key=lambda pair: (pair[1].version != DIALECTS[0].version, pair[1].binding == GRPC), default=None)
+    return best[0] if best else None
+
+
+def connect(
+    interface: AgentInterface,
+    *,
+    http: Http,
+    channels: Channels,
+    on_repair: Report,
+    max_event: int,
+    max_depth: int,
+    renew: Callable[[], bool] | None = None,
+) -> Agent:
+    """Opens no connection. `max_event` bounds one reply, or one event of a stream, in bytes after decompression.
+
+    `renew` drops a token that a gRPC agent has refused, and says whether another can be had.
+    """
+    dialect = _dialect(interface)
+    if dialect is None:
+        raise NotDelivered(f"A2A {interface.protocol_version} over {interface.protocol_binding} is not supported.")
+    link = Link(interface, dialect, on_repair, max_event, max_depth)
+    transport: Transport
+    if dialect.binding != GRPC:
+        transport = (JsonRpcTransport if dialect.binding == JSONRPC else RestTransport)(link, http)
+    elif find_spec("grpc"):
+        from a2a_wire.client.grpc import GrpcTransport
+
+        transport = GrpcTransport(link, channels, renew)
+    else:
+        raise NotDelivered("The agent speaks gRPC, which needs an extra: pip install 'a2a-waybill[grpc]'.")
+    return RemoteAgent(link, transport)
+
+
+def _dialect(interface: AgentInterface) -> Dialect | None:
+    wanted = (spoken_as(interface.protocol_version), interface.protocol_binding)
+    return next((dialect for dialect in DIALECTS if (dialect.version, dialect.binding) == wanted), None)

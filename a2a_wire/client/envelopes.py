@@ -1,0 +1,100 @@
+"""A frame's text to the results in it, out of their JSON-RPC envelopes. No I/O."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Final
+
+from a2a_wire.client.failures import error_in, in_band
+from a2a_wire.client.framing import Frame
+from a2a_wire.client.transport import Link
+from a2a_wire.documents import TooDeep, parse, quote
+from a2a_wire.errors import InternalError, LinkBroken, Unreadable
+from agent_cards.model import JSONRPC
+
+_CHATTER: Final = frozenset(
+    {b"ping", b"heartbeat", b"keepalive", b"keep-alive", b"open", b"connected", b"done", b"end", b"close"}
+)
+"""What agents name, or put in, the SSE events that only keep a stream alive or mark its ends."""
+_RESULT_KEYS: Final = frozenset({"result", "Result", "status", "task", "parts"})
+
+
+def results_in(frame: Frame, link: Link, *, lists: bool) -> Iterator[Any]:
+    """`lists`: a JSON array is one result, and not a stream of them."""
+    try:
+        values = _values(frame.data, link)
+    except TooDeep:
+        raise link.too_deep() from None
+    except ValueError as error:
+        if frame.event == b"error":
+            raise InternalError(quote(frame.data) if frame.data else "The agent reported an error.") from None
+        if frame.event in _CHATTER or frame.data.lower().strip(b"[]") in _CHATTER:
+            link.report("chatter")
+            return
+        if frame.unfinished:
+            raise LinkBroken("The agent's stream ended in the middle of an event.") from None
+        raise Unreadable(f"The agent's reply is not JSON ({error}). It sent: {quote(frame.data)}") from None
+    for value in values:
+        if frame.event == b"error":
+            raise in_band(error_in(value, 200) or InternalError(quote(value)))
+        if frame.event in _CHATTER and not (type(value) is dict and _is_event(value)):
+            link.report("chatter")
+        elif type(value) is list and not lists:
+            link.report("framing")
+            yield from (_open(item, link) for item in value)
+        else:
+            yield _open(value, link)
+
+
+def _is_event(value: dict[str, Any]) -> bool:
+    """An event named `done` may well carry the last result."""
+    return any(isinstance(item, dict) or key == "parts" for key, item in value.items())
+
+
+def _values(text: bytes, link: Link) -> list[Any]:
+    try:
+        value = parse(text, link.max_depth)
+    except ValueError:
+        return _loose_values(text, link)
+    if type(value) is str and value.startswith("{"):
+        link.report("encoding")  # Serialised twice.
+        return [parse(value.encode(), link.max_depth)]
+    return [value]
+
+
+def _loose_values(text: bytes, link: Link) -> list[Any]:
+    """Several values in a row, a raw line break inside a string, or half of a surrogate pair."""
+    source = text.decode().strip()
+    decoder = json.JSONDecoder(strict=False)
+    values = []
+    position = 0
+    while position < len(source):
+        try:
+            value, position = decoder.raw_decode(source, position)
+        except RecursionError:
+            raise TooDeep from None
+        # JavaScript leaves half a pair behind where it cuts a string inside an emoji. UTF-8 has no way to hold it.
+        whole = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        values.append(parse(whole.encode(), link.max_depth))
+        while source[position : position + 1].isspace():
+            position += 1
+    if not values:
+        raise ValueError("it is empty")
+    link.report("framing" if len(values) > 1 else "encoding")
+    return values
+
+
+def _open(value: Any, link: Link) -> Any:
+    enveloped = link.dialect.binding == JSONRPC
+    if type(value) is not dict:
+        return value
+    if "result" in value and not value.get("error") and type(value.get("status")) is not dict:
+        if not enveloped or len(value) != 3 or "jsonrpc" not in value:
+            link.report("envelope")
+        return value["result"]
+    if (value.get("error") or value.get("Error")) and not any(
+        isinstance(value.get(key), dict | list) and value[key] for key in _RESULT_KEYS
+    ):
+        raise in_band(error_in(value, 200) or InternalError(quote(value)))
+    if enveloped:
+        link.report("envelope")
+    return value

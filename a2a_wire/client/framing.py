@@ -1,0 +1,121 @@
+"""Cuts a response's bytes into JSON texts, in time and memory that are linear in its size. No I/O."""
+
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from a2a_wire.documents import BOM
+
+_SSE_OPENINGS: Final = (b"data:", b"event:", b"id:", b"retry:", b":")
+_SNIFFED: Final = len(BOM) + max(map(len, _SSE_OPENINGS))
+_LINE_TYPES: Final = ("ndjson", "jsonl", "json-seq", "stream+json", "json-stream")
+_RECORD_SEPARATOR: Final = b"\x1e"
+
+
+class TooLong(Exception): ...
+
+
+class Frame(NamedTuple):
+    data: bytes
+    event: bytes = b""
+    id: bytes = b""
+    unfinished: bool = False
+    """The body ended inside this frame, so it may be cut short."""
+
+
+class Whole:
+    """The body is one frame."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._body = bytearray()
+
+    def feed(self, chunk: bytes) -> Iterator[Frame]:
+        self._body += chunk
+        if len(self._body) > self._limit:
+            raise TooLong
+        return iter(())
+
+    def end(self) -> Iterator[Frame]:
+        if self._body and not self._body.isspace():
+            yield Frame(bytes(self._body))
+
+
+class Lines:
+    """Each line is a frame."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> Iterator[Frame]:
+        if self._after_cr and chunk.startswith(b"\n"):
+            chunk = chunk[1:]
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and self._partial:
+            lines[0] = bytes(self._partial + lines[0])
+            self._partial.clear()
+        for line in lines:
+            if frame := self._line(line):
+                yield frame
+        self._partial += rest
+        if len(self._partial) > self._limit + _SNIFFED:
+            raise TooLong
+
+    def end(self) -> Iterator[Frame]:
+        if frame := self._line(bytes(self._partial)) or self._line(b""):
+            yield frame._replace(unfinished=True)
+
+    def _line(self, line: bytes) -> Frame | None:
+        if len(line) > self._limit:
+            raise TooLong
+        line = line.strip().lstrip(_RECORD_SEPARATOR)
+        return Frame(line) if line else None
+
+
+class Events(Lines):
+    """Server-Sent Events, as the HTML standard parses them, except that an id is not carried over to later events."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._data = bytearray()
+        self._event = self._id = b""
+
+    def _line(self, line: bytes) -> Frame | None:
+        if not line:
+            frame = Frame(bytes(self._data).strip(), self._event, self._id)
+            self._data.clear()
+            self._event = self._id = b""
+            return frame if frame.data or frame.event == b"error" else None
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            self._data += value.removeprefix(b" ")
+            if len(self._data) > self._limit:
+                raise TooLong
+            self._data += b"\n"
+        elif field == b"id":
+            self._id = value.strip()
+        elif field == b"event":
+            self._event = value.strip().lower()
+        elif field.lstrip().startswith(
+            b"{"
+        ):  # JSON with no `data:` before it, which would otherwise be lost in silence.
+            return super()._line(line)
+        return None
+
+
+def can_tell(head: bytes) -> bool:
+    """Whether this much of a body is enough for `framing_of`."""
+    return len(head) > 64 or len(text := head.lstrip()) >= _SNIFFED or b"\n" in text
+
+
+def framing_of(media_type: str, head: bytes, limit: int) -> Whole | Lines:
+    """By the content type, unless the first bytes plainly say otherwise."""
+    head = head.lstrip()
+    if head.startswith(_SSE_OPENINGS) or (
+        media_type == "text/event-stream" and not head.startswith((b"{", b"[", b"<"))
+    ):
+        return Events(limit)
+    return Lines(limit) if any(name in media_type for name in _LINE_TYPES) else Whole(limit)

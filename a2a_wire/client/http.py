@@ -1,0 +1,171 @@
+"""The two bindings that ride on HTTP, as a client (spec 9, 11)."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from typing import Final, Protocol
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from pydantic_core import to_json
+
+from a2a_wire.agent import Call
+from a2a_wire.client.envelopes import results_in
+from a2a_wire.client.failures import http_failure
+from a2a_wire.client.framing import Events, Lines, TooLong, can_tell, framing_of
+from a2a_wire.client.transport import Link, Reply
+from a2a_wire.documents import BOM, TooDeep, parse
+from a2a_wire.errors import LinkBroken, NotDelivered, Unreadable
+from a2a_wire.headers import event_id, read_extensions, write_call
+from a2a_wire.operations import SENDS, STREAMS, Operation
+from a2a_wire.types import Model
+from agent_cards.model import HTTP_JSON
+
+_NOTHING_SENT: Final = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ConnectionRefusedError)
+_BROKEN: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_LONGEST_ERROR: Final = 256 * 1024
+_IN_THE_PATH: Final = frozenset({"id", "taskId", "name", "parent", "tenant"})
+
+
+class Http(Protocol):
+    async def request(
+        self, method: str, url: str, *, headers: Mapping[str, str] | None = None, body: bytes | None = None
+    ) -> aiohttp.ClientResponse: ...
+
+
+class _HttpTransport(ABC):
+    def __init__(self, link: Link, http: Http) -> None:
+        self._link = link
+        self._http = http
+
+    @abstractmethod
+    async def _request(
+        self, operation: Operation, request: Model, headers: dict[str, str]
+    ) -> aiohttp.ClientResponse: ...
+
+    async def exchange(self, operation: Operation, request: Model, call: Call) -> AsyncGenerator[Reply, None]:
+        link = self._link
+        streams = operation in STREAMS
+        lists = not streams and operation is not Operation.SEND
+        headers = write_call(link.dialect, call)
+        headers["accept"] = "text/event-stream" if streams else "application/json"
+        try:
+            response = await self._request(operation, request, headers)
+        except _NOTHING_SENT as error:
+            raise NotDelivered(f"The agent could not be reached: {_describe(error)}") from None
+        except _BROKEN as error:
+            raise LinkBroken(f"The connection to the agent broke before it answered: {_describe(error)}") from None
+        try:
+            if not 200 <= response.status < 300:
+                raise await self._failure(response, operation)
+            call.activated = read_extensions(response.headers)
+            chunk = await self._head(response)
+            media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            framing = framing_of(media_type, chunk, link.max_event)
+            if type(framing) is Events and streams:
+                if media_type != "text/event-stream":
+                    link.report("framing")
+            elif isinstance(framing, Lines):
+                link.report("framing")
+            while True:
+                for frame in framing.feed(chunk) if chunk else framing.end():
+                    if frame.data == b"[DONE]":
+                        link.report("chatter")
+                        return
+                    seq = event_id(frame.id.decode("latin-1")) if frame.id else None
+                    size = len(frame.data)
+                    for value in results_in(frame, link, lists=lists):
+                        if streams and not isinstance(framing, Lines):
+                            link.report("framing")
+                        yield Reply(value, size, seq)
+                        size = 0
+                if not chunk:
+                    return
+                chunk = await response.content.readany()
+        except TooLong:
+            raise link.too_large() from None
+        except _BROKEN as error:
+            if isinstance(error.__cause__ or error, aiohttp.http_exceptions.ContentEncodingError):
+                raise Unreadable("The agent's reply is not compressed as its Content-Encoding says.") from None
+            raise LinkBroken(f"The connection to the agent broke: {_describe(error)}") from None
+        finally:
+            response.release()
+
+    async def _head(self, response: aiohttp.ClientResponse) -> bytes:
+        head = b""
+        while not can_tell(head) and (chunk := await response.content.readany()):
+            head += chunk
+        if head.startswith(BOM):
+            self._link.report("encoding")
+        return head.removeprefix(BOM)
+
+    async def _failure(self, response: aiohttp.ClientResponse, operation: Operation) -> Exception:
+        body = bytearray()
+        document = None
+        with suppress(*_BROKEN, ValueError, TooDeep):
+            while len(body) < _LONGEST_ERROR and (chunk := await response.content.readany()):
+                body += chunk
+            document = parse(bytes(body).removeprefix(BOM).strip().removeprefix(b"data:"), self._link.max_depth)
+        # A bare 404 is about a task only if the path names one, or if it says so.
+        names_task = self._link.dialect.binding == HTTP_JSON and "{" in self._link.dialect.names[operation]
+        about_task = names_task or (operation in SENDS and b"task" in body.lower())
+        return http_failure(response.status, response.headers, bytes(body), document, about_task=about_task)
+
+
+class JsonRpcTransport(_HttpTransport):
+    def __init__(self, link: Link, http: Http) -> None:
+        super().__init__(link, http)
+        self._ids = itertools.count(1)
+
+    async def _request(self, operation: Operation, request: Model, headers: dict[str, str]) -> aiohttp.ClientResponse:
+        link = self._link
+        method, params = link.dialect.names[operation], link.params(operation, request)
+        body = to_json({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params})
+        headers["content-type"] = "application/json"
+        return await self._http.request("POST", link.interface.url, headers=headers, body=body)
+
+
+class RestTransport(_HttpTransport):
+    async def _request(self, operation: Operation, request: Model, headers: dict[str, str]) -> aiohttp.ClientResponse:
+        *verbs, template = self._link.dialect.names[operation].split()
+        response = await self._attempt(verbs[0], template, operation, request, headers)
+        if response.status == 405 and len(verbs) > 1:
+            response.release()
+            return await self._attempt(verbs[1], template, operation, request, headers)
+        return response
+
+    async def _attempt(
+        self, verb: str, template: str, operation: Operation, request: Model, headers: dict[str, str]
+    ) -> aiohttp.ClientResponse:
+        link = self._link
+        base, _, query = link.interface.url.partition("?")
+        path = template.format(
+            id=_segment(getattr(request, "id", "")), taskId=_segment(getattr(request, "task_id", ""))
+        )
+        url = base.rstrip("/") + (f"/{_segment(link.tenant)}" if link.tenant else "") + path
+        params = link.params(operation, request)
+        body = None
+        if verb == "POST":
+            # Plain JSON: every server reads it, and some frameworks leave a body of any other type unparsed.
+            body, headers = to_json(params), headers | {"content-type": "application/json"}
+        else:
+            listed = {name: "true" if value is True else value for name, value in params.items()}
+            stated = urlencode({name: value for name, value in listed.items() if name not in _IN_THE_PATH})
+            query = "&".join(filter(None, (query, stated)))
+        return await self._http.request(verb, f"{url}?{query}" if query else url, headers=headers, body=body)
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="")
+
+
+def _describe(error: BaseException) -> str:
+    """The text of a response error holds the URL, whose query may hold an API key."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return " ".join(error.message.split())[:200] or "it did not answer in HTTP"
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return "connecting timed out"
+    if isinstance(error, aiohttp.InvalidURL):
+        return "its URL is not valid"
+    return str(error) or type(error).__name__

@@ -1,0 +1,110 @@
+"""Each error in each binding's form, from one table (spec 5.4, 9.5, 10.6, 11.6)."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
+
+from a2a_wire import errors
+from a2a_wire.documents import Document
+from a2a_wire.errors import A2AError
+
+ERROR_INFO: Final = "type.googleapis.com/google.rpc.ErrorInfo"
+RETRY_INFO: Final = "type.googleapis.com/google.rpc.RetryInfo"
+BAD_REQUEST: Final = "type.googleapis.com/google.rpc.BadRequest"
+ANY_VALUE: Final = "type.googleapis.com/google.protobuf.Value"
+A2A_DOMAIN: Final = "a2a-protocol.org"
+OUR_DOMAIN: Final = "waybill"
+SERVER_ERROR: Final = -32000
+"""JSON-RPC's code for what neither it nor A2A names. The `ErrorInfo` and the HTTP status tell these apart."""
+
+
+class Form(NamedTuple):
+    code: int
+    http: int
+    grpc: str
+    reason: str
+    name: str = ""
+    """The spec's name for the error, if it has one."""
+
+
+FORMS: Final[Mapping[type[A2AError], Form]] = {
+    errors.ParseError: Form(-32700, 400, "INVALID_ARGUMENT", "JSON_PARSE", "JSONParseError"),
+    errors.InvalidRequest: Form(-32600, 400, "INVALID_ARGUMENT", "INVALID_REQUEST", "InvalidRequestError"),
+    errors.MethodNotFound: Form(-32601, 404, "UNIMPLEMENTED", "METHOD_NOT_FOUND", "MethodNotFoundError"),
+    errors.InvalidParams: Form(-32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS", "InvalidParamsError"),
+    errors.InternalError: Form(-32603, 500, "INTERNAL", "INTERNAL_ERROR", "InternalError"),
+    errors.TaskNotFound: Form(-32001, 404, "NOT_FOUND", "TASK_NOT_FOUND", "TaskNotFoundError"),
+    errors.TaskNotCancelable: Form(-32002, 400, "FAILED_PRECONDITION", "TASK_NOT_CANCELABLE", "TaskNotCancelableError"),
+    errors.PushNotSupported: Form(
+        -32003, 400, "FAILED_PRECONDITION", "PUSH_NOTIFICATION_NOT_SUPPORTED", "PushNotificationNotSupportedError"
+    ),
+    errors.UnsupportedOperation: Form(
+        -32004, 400, "FAILED_PRECONDITION", "UNSUPPORTED_OPERATION", "UnsupportedOperationError"
+    ),
+    errors.ContentTypeNotSupported: Form(
+        -32005, 400, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED", "ContentTypeNotSupportedError"
+    ),
+    errors.InvalidAgentResponse: Form(-32006, 500, "INTERNAL", "INVALID_AGENT_RESPONSE", "InvalidAgentResponseError"),
+    errors.ExtendedCardNotConfigured: Form(
+        -32007, 400, "FAILED_PRECONDITION", "EXTENDED_AGENT_CARD_NOT_CONFIGURED", "ExtendedAgentCardNotConfiguredError"
+    ),
+    errors.ExtensionRequired: Form(
+        -32008, 400, "FAILED_PRECONDITION", "EXTENSION_SUPPORT_REQUIRED", "ExtensionSupportRequiredError"
+    ),
+    errors.VersionNotSupported: Form(
+        -32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED", "VersionNotSupportedError"
+    ),
+    errors.CustomError: Form(SERVER_ERROR, 500, "UNKNOWN", "AGENT_ERROR"),
+    errors.Unauthenticated: Form(SERVER_ERROR, 401, "UNAUTHENTICATED", "UNAUTHENTICATED"),
+    errors.Forbidden: Form(SERVER_ERROR, 403, "PERMISSION_DENIED", "FORBIDDEN"),
+    errors.AgentNotFound: Form(SERVER_ERROR, 404, "NOT_FOUND", "AGENT_NOT_FOUND"),
+    errors.TooLarge: Form(SERVER_ERROR, 413, "RESOURCE_EXHAUSTED", "TOO_LARGE"),
+    errors.RateLimited: Form(SERVER_ERROR, 429, "RESOURCE_EXHAUSTED", "RATE_LIMITED"),
+    errors.Unavailable: Form(SERVER_ERROR, 503, "UNAVAILABLE", "UNAVAILABLE"),
+}
+
+
+def form_of(error: A2AError) -> Form:
+    return next((FORMS[kind] for kind in type(error).__mro__ if kind in FORMS), FORMS[errors.InternalError])
+
+
+def details_of(error: A2AError) -> list[Mapping[str, Any]]:
+    form = form_of(error)
+    info: Document = {"@type": ERROR_INFO, "reason": form.reason, "domain": A2A_DOMAIN if form.name else OUR_DOMAIN}
+    if error.metadata:
+        info["metadata"] = error.metadata
+    details: list[Mapping[str, Any]] = [info, *error.details]
+    if error.retry_after is not None:
+        details.append({"@type": RETRY_INFO, "retryDelay": f"{error.retry_after:.3f}s"})
+    return details
+
+
+def jsonrpc_error(error: A2AError) -> Document:
+    code = form_of(error).code
+    if isinstance(error, errors.CustomError):
+        code = int(error.metadata.get("code", code))
+    return {"code": code, "message": error.message, "data": details_of(error)}
+
+
+def jsonrpc_status(error: A2AError) -> int:
+    """JSON-RPC answers 200, except with what proxies and HTTP clients act on: who is calling, how much, how often."""
+    form = form_of(error)
+    return 200 if form.name or isinstance(error, errors.CustomError) else form.http
+
+
+def http_error(error: A2AError) -> Document:
+    form = form_of(error)
+    return {"error": {"code": form.http, "status": form.grpc, "message": error.message, "details": details_of(error)}}
+
+
+def grpc_error(error: A2AError) -> Document:
+    return {"code": form_of(error).grpc, "message": error.message, "details": details_of(error)}
+
+
+def error_headers(error: A2AError) -> dict[str, str]:
+    headers = {}
+    if error.retry_after is not None:
+        headers["retry-after"] = str(max(1, math.ceil(error.retry_after)))
+    if isinstance(error, errors.Unauthenticated):
+        headers["www-authenticate"] = error.metadata.get("challenge", "Bearer")
+    return headers

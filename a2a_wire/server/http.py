@@ -1,0 +1,109 @@
+"""The routes under /agents/{name}: JSON-RPC at the agent's URL, and HTTP+JSON below it."""
+
+import re
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Final, TypeAlias
+from urllib.parse import parse_qsl, quote
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
+
+from a2a_wire.agent import Call, Stream
+from a2a_wire.error_forms import error_headers, http_error
+from a2a_wire.errors import AgentNotFound
+from a2a_wire.headers import VERSION, gather, read_call, write_extensions
+from a2a_wire.operations import STREAMS
+from a2a_wire.server.body import read_body
+from a2a_wire.server.dispatch import Directory, as_answer
+from a2a_wire.server.jsonrpc import JsonRpcExchange
+from a2a_wire.server.rest import RestExchange
+from a2a_wire.server.sse import EventStream, frame, raw_headers
+from a2a_wire.server.validation import read_request
+
+Exchange: TypeAlias = JsonRpcExchange | RestExchange
+
+_RESUME_OPENS_WITHIN: Final = 2.0
+"""A resumed stream may have nothing to say yet, and its caller should not wait long to hear that it is connected."""
+
+
+def http_routes(directory: Directory, *, max_body: int, max_depth: int, keep_alive: float = 15.0) -> list[BaseRoute]:
+    """Leaves an agent's `.well-known/` and `files/` to other routes, wherever those are in the list."""
+    endpoint = _AgentEndpoint(directory, max_body, max_depth, keep_alive)
+    below = Route("/agents/{name}/{path:path}", endpoint)
+    below.path_regex = re.compile(r"^/agents/(?P<name>[^/]+)/(?P<path>(?!\.well-known/|files/).*)$", re.DOTALL)
+    return [Route("/agents/{name}", endpoint), Route("/agents/.well-known/{file}", _missing_slash), below]
+
+
+async def _missing_slash(request: Request) -> Response:
+    hint = AgentNotFound(
+        "This address names no agent. Some clients drop the last segment of a base URL that does not end with a slash: "
+        "give yours the agent's URL as /agents/NAME/."
+    )
+    return JSONResponse(http_error(hint), 404)
+
+
+class _AgentEndpoint:
+    """Plain ASGI, since every task passes through here."""
+
+    def __init__(self, directory: Directory, max_body: int, max_depth: int, keep_alive: float) -> None:
+        self._directory = directory
+        self._max_body = max_body
+        self._max_depth = max_depth
+        self._keep_alive = keep_alive
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = gather([(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]])
+        exchange = _exchange(scope, headers)
+        dialect = exchange.dialect
+        events = None
+        try:
+            agent = await self._directory(scope["path_params"]["name"], headers)
+            operation, params = exchange.read(await read_body(receive, headers, self._max_body), self._max_depth)
+            call = read_call(dialect, headers)
+            started = dialect.invoke(agent, operation, read_request(dialect, operation, params), call)
+            if operation in STREAMS:
+                events = EventStream(receive, send, lambda: write_extensions(dialect, call.activated), self._keep_alive)
+                await events.run(_frames(started, exchange), open_within=self._opens_within(call))
+                return
+            # Nothing watches for a disconnect here: a caller who leaves cancels nothing.
+            body = exchange.wrap(dialect.encoding.write_result(operation, await started))
+            status, reply_headers = 200, write_extensions(dialect, call.activated)
+        except ClientDisconnect:
+            return
+        except Exception as failure:
+            error = as_answer(failure)
+            status, reply_headers, body = exchange.refuse(error)
+            if events and events.opened:
+                await events.close(exchange.error_event + frame(body))
+                return
+            reply_headers |= error_headers(error)
+        reply_headers |= {"content-type": exchange.media_type, "content-length": str(len(body))}
+        await send({"type": "http.response.start", "status": status, "headers": raw_headers(reply_headers)})
+        await send({"type": "http.response.body", "body": body})
+
+    def _opens_within(self, call: Call) -> float:
+        return self._keep_alive if call.last_event_id is None else min(self._keep_alive, _RESUME_OPENS_WITHIN)
+
+
+def _exchange(scope: Scope, headers: Mapping[str, str]) -> Exchange:
+    query = dict(parse_qsl(scope["query_string"].decode("latin-1"))) if scope["query_string"] else {}
+    version = headers.get(VERSION) or next((value for name, value in query.items() if name.lower() == VERSION), "")
+    path = scope["path_params"].get("path", "")
+    if not path.strip("/"):
+        return JsonRpcExchange(scope["method"], version.strip(), headers)
+    # An id may hold an encoded slash, which only the raw path tells from a real one.
+    raw_path = (scope.get("raw_path") or b"").decode("latin-1")
+    below = raw_path.partition(f"/agents/{scope['path_params']['name']}/")[2] or quote(path, safe="/:")
+    return RestExchange(scope["method"], "/" + below, query, version.strip(), headers)
+
+
+async def _frames(stream: Stream, exchange: Exchange) -> AsyncGenerator[bytes, None]:
+    dialect = exchange.dialect
+    async with aclosing(stream):
+        async for streamed in stream:
+            yield frame(exchange.wrap(dialect.encoding.write_event(streamed)), streamed.seq)
+            if streamed.final and dialect.closes_at_rest:
+                return
