@@ -22,6 +22,7 @@ from foundation.audit import AuditSettings
 from foundation.egress import EgressSettings
 from foundation.engines import Durability
 from gateway.limits import Limits
+from registry.search.settings import SearchSettings
 from registry.settings import AgentSettings, CatalogSettings, Name, Prefix, RegistrySettings
 from waybill.locations import default_data_dir
 
@@ -35,7 +36,15 @@ def _public_url(text: str) -> str:
     return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
 
 
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 Port = Annotated[int, Field(ge=1, le=65535)]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda name: str(name).lower())]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
@@ -58,9 +67,7 @@ class Settings(BaseModel):
     tls: TlsSettings | None = None
     trusted_proxies: list[IPvAnyNetwork] = []
     no_auth: bool = False
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda name: str(name).lower())
-    ] = "info"
+    log_level: LogLevel = "info"
 
     data_dir: UserPath = Field(default_factory=default_data_dir)
     database: SecretStr | None = None
@@ -74,6 +81,7 @@ class Settings(BaseModel):
     agents: dict[Name, AgentSettings] = {}
     catalogs: dict[Prefix, CatalogSettings] = {}
     registry: RegistrySettings = RegistrySettings()
+    search: SearchSettings = SearchSettings()
     mcp: McpSettings = McpSettings()
     egress: EgressSettings = EgressSettings()
     issuers: dict[str, IssuerSettings] = {}
@@ -82,10 +90,7 @@ class Settings(BaseModel):
 
     @property
     def on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return _is_loopback(self.host)
 
     @property
     def local_url(self) -> str:
@@ -105,8 +110,10 @@ class Settings(BaseModel):
                 f"--no-auth makes every caller an admin, so it works on loopback only, not on {self.host}. "
                 "Drop it and give callers keys (`waybill keys create NAME`), or use --host 127.0.0.1"
             )
-        if self.no_auth and self.trusted_proxies:
-            raise ValueError("--no-auth would make everybody behind the proxy an admin. Drop it, or trusted_proxies")
+        if self.no_auth and (self.trusted_proxies or not _is_loopback(urlsplit(self.base_url).hostname)):
+            raise ValueError(
+                "--no-auth would make everybody behind the proxy an admin. Drop it, or public_url and trusted_proxies"
+            )
         if self.workers > 1 and self.database is None:
             raise ValueError("SQLite serves one process. For more workers, set `database` to a PostgreSQL URL")
         if self.workers > 1 and self.secret_key is None:
