@@ -1,0 +1,62 @@
+"""The card of an MCP server: one skill for each tool. No I/O."""
+
+import json
+from collections.abc import Sequence
+from typing import Final
+
+from mcp.types import Implementation, Tool
+
+from adapters.excerpts import line
+from agent_cards.model import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
+
+HOW_TO_CHOOSE: Final = 'Choose a tool with {"tool": NAME, "arguments": {...}}, as a data part or as JSON text.'
+
+
+def card_of(
+    name: str, server: Implementation | None, instructions: str, version: str, tools: Sequence[Tool]
+) -> AgentCard:
+    """The interface names no address: a command or URL may hold a secret, and callers go through the gateway."""
+    about = (server and server.description) or instructions or f"The tools of the MCP server {name}."
+    return AgentCard(
+        name=line(server.title or server.name if server else "", 100) or name,
+        description=f"{line(about, 500)} {HOW_TO_CHOOSE}",
+        version=line(server.version if server else "", 50) or "unknown",
+        supported_interfaces=[AgentInterface(url=f"mcp:{name}", protocol_binding="MCP", protocol_version=version)],
+        capabilities=AgentCapabilities(streaming=True),
+        default_input_modes=["application/json", "text/plain"],
+        default_output_modes=["text/plain", "application/json"],
+        skills=[_skill(tool) for tool in tools],
+    )
+
+
+def signature(tool: Tool) -> str:
+    """As `read(path: string, lines?: integer)`."""
+    required = required_of(tool)
+    arguments = [
+        f"{name}{'' if name in required else '?'}: {schema.get('type', 'any')}"
+        for name, schema in properties_of(tool.input_schema).items()
+    ]
+    return line(f"{tool.name}({', '.join(arguments)})", 400)
+
+
+def properties_of(schema: dict[str, object]) -> dict[str, dict[str, object]]:
+    properties = schema.get("properties")
+    if not isinstance(properties, dict):
+        return {}
+    return {name: inner if isinstance(inner, dict) else {} for name, inner in properties.items()}
+
+
+def required_of(tool: Tool) -> list[str]:
+    required = tool.input_schema.get("required")
+    return [name for name in required if isinstance(name, str)] if isinstance(required, list) else []
+
+
+def _skill(tool: Tool) -> AgentSkill:
+    example = {"tool": tool.name, "arguments": {name: f"<{name}>" for name in required_of(tool)[:20]}}
+    return AgentSkill(
+        id=tool.name,
+        name=tool.name,
+        description=f"{signature(tool)} {line(tool.description or tool.title or '', 1000)}".strip(),
+        tags=["mcp"],
+        examples=[json.dumps(example, ensure_ascii=False)],
+    )

@@ -1,0 +1,91 @@
+"""The two ways to an MCP server: a child process, and Streamable HTTP through the egress guard."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import anyio
+import httpx2
+from mcp.client._transport import TransportStreams
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from a2a_wire.errors import CredentialRefused, NotDelivered
+from foundation.outbound import HttpClient
+from registry.records import McpSource
+
+
+@contextlib.asynccontextmanager
+async def child(source: McpSource, on_end: Callable[[], None]) -> AsyncIterator[TransportStreams]:
+    async with stdio_client(_parameters(source), errlog=sys.stderr) as (incoming, outgoing):
+        passed_on, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+        async def watch() -> None:
+            with passed_on, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for message in incoming:
+                    await passed_on.send(message)
+            on_end()
+
+        watching = asyncio.create_task(watch())
+        try:
+            yield received, outgoing
+        finally:
+            watching.cancel()
+            received.close()
+
+
+@contextlib.asynccontextmanager
+async def remote(url: str, http: HttpClient, max_reply: int) -> AsyncIterator[TransportStreams]:
+    async with (
+        httpx2.AsyncClient(
+            transport=_Checked(http.httpx_transport(), max_reply), timeout=None, trust_env=False
+        ) as client,
+        streamable_http_client(
+            url, http_client=client, max_sse_event_size=max_reply, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+def _parameters(source: McpSource) -> StdioServerParameters:
+    program, *arguments = source.command or [""]
+    env = {"PATH": os.environ.get("PATH", os.defpath)} | {n: v.get_secret_value() for n, v in source.env.items()}
+    folder = Path(source.cwd or ".").expanduser().absolute()
+    if not folder.is_dir():
+        raise NotDelivered(f"Its `cwd`, {folder}, is not a folder.")
+    found = shutil.which(folder / Path(program).expanduser() if "/" in program else program, path=env["PATH"])
+    if found is None:
+        raise NotDelivered(f"The program {program} is not on PATH, or cannot be run. Give its full path.")
+    if sys.platform == "win32":  # There the SDK puts the child in a job object, which ends with the gateway.
+        return StdioServerParameters(command=str(found), args=arguments, env=env, cwd=folder)
+    tether = ["-I", "-S", str(Path(__file__).with_name("tether.py")), str(os.getpid()), ",".join(env)]
+    return StdioServerParameters(command=sys.executable, args=[*tether, str(found), *arguments], env=env, cwd=folder)
+
+
+class _Checked(httpx2.AsyncBaseTransport):
+    """Does what the SDK does not: limits a JSON reply, and tells a refused credential from other failures."""
+
+    def __init__(self, inner: httpx2.AsyncBaseTransport, max_reply: int) -> None:
+        self._inner = inner
+        self._max_reply = max_reply
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        response = await self._inner.handle_async_request(request)
+        if response.status_code in (401, 403):
+            await response.aclose()
+            why = f"The MCP server answered {response.status_code}. Check the agent's `auth` setting."
+            raise httpx2.ConnectError(why) from CredentialRefused(why)
+        if response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            return response
+        body = bytearray()
+        async with contextlib.aclosing(response):
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > self._max_reply:
+                    raise httpx2.ReadError(f"The reply is larger than {self._max_reply:,} bytes.")
+        return httpx2.Response(response.status_code, headers=response.headers, content=bytes(body))

@@ -1,0 +1,156 @@
+"""Each tool's arguments: the model that checks them, from which the schema that a host sees is made."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Final, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from a2a_wire.documents import standard_base64
+from a2a_wire.types import Part, TaskState
+
+Id = Annotated[str, Field(min_length=1, max_length=256)]
+Wait = Annotated[float | None, Field(ge=0, description="Wait less than the default; 0 returns at once.")]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: Any) -> Any:
+        """Models fill optional arguments with null or "", and some hosts oblige them to."""
+        if not isinstance(given, dict):
+            return given
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {name: value for name, value in given.items() if name not in optional or value not in (None, "")}
+
+
+class File(Arguments):
+    name: Annotated[str, Field(max_length=256)] = ""
+    media_type: Annotated[str, Field(max_length=256)] = ""
+    base64: str | None = None
+    url: str | None = None
+
+    @field_validator("base64")
+    @classmethod
+    def _decodes(cls, text: str) -> str:
+        if (standard := standard_base64(text)) is None:
+            raise ValueError("is not base64")
+        return standard
+
+    @field_validator("url")
+    @classmethod
+    def _is_no_path(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if not parts.netloc or parts.scheme in ("", "file"):
+            raise ValueError("must be a URL such as https://example.com/a.pdf. Send a local file as base64")
+        return url
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.base64 is None) == (self.url is None):
+            raise ValueError("needs exactly one of base64 and url")
+        return self
+
+    def part(self) -> Part:
+        return Part(raw=self.base64, url=self.url, filename=self.name, media_type=self.media_type)
+
+
+class Ask(Arguments):
+    message: str = Field(description="The request or answer, complete in itself: the agent sees nothing else.")
+    data: Any = Field(None, description="JSON to send with it.", json_schema_extra={"type": "object"})
+    files: list[File] = Field([], max_length=100, description="Each has base64 or url.")
+    task_id: Id | None = Field(None, description="Only to answer that task's question.")
+    context_id: Id | None = Field(None, description="From an earlier result, to continue its conversation.")
+    wait_seconds: Wait = None
+    delegation: dict[str, Any] | None = Field(None, description="As for `delegate`.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.message and self.data is None and not self.files:
+            raise ValueError("message is empty. Say what the agent is to do")
+        return self
+
+
+class Delegate(Ask):
+    agent: Id = Field(description="The agent's name, as find_agents gives it.")
+    delegation: dict[str, Any] | None = Field(
+        None,
+        description="Optional terms: reason, stopCondition, deadlineSeconds, budget {usd, tokens, tasks}, resultSchema "
+        "(a JSON Schema), fallback [agent names], parent (the token of the task that you are working on), and with "
+        "task_id, handoff {to, context: full|summary|none, summary}.",
+    )
+
+
+class FindAgents(Arguments):
+    query: str = Field(min_length=1, max_length=1000, description="The job to be done, in plain words.")
+    limit: int = Field(5, ge=1, le=20)
+
+
+class CancelTask(Arguments):
+    task_id: Id
+
+
+class GetTask(Arguments):
+    task_id: Id
+    wait_seconds: Wait = None
+
+
+class WaitTasks(Arguments):
+    task_ids: list[Id] = Field(min_length=1, max_length=50)
+    mode: Literal["any", "all"] = "all"
+    wait_seconds: Wait = None
+
+
+class ListTasks(Arguments):
+    agent: Id | None = None
+    state: str | None = Field(None, json_schema_extra={"enum": [state.word for state in TaskState]})
+    context_id: Id | None = None
+    limit: int = Field(20, ge=1, le=100)
+    cursor: str = Field("", max_length=1000, description="From the previous page.")
+
+    @field_validator("state")
+    @classmethod
+    def _is_a_state(cls, word: str) -> str:
+        if word not in (words := [state.word for state in TaskState]):
+            raise ValueError(f"must be one of {', '.join(words)}")
+        return word
+
+
+BY_TOOL: Final[Mapping[str, type[Arguments]]] = {
+    "find_agents": FindAgents,
+    "delegate": Delegate,
+    "get_task": GetTask,
+    "wait_tasks": WaitTasks,
+    "cancel_task": CancelTask,
+    "list_tasks": ListTasks,
+}
+
+
+def explain(error: ValidationError) -> str:
+    faults = [
+        f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for fault in error.errors()[:5]
+    ]
+    return f"Invalid arguments. {'; '.join(faults)}."
+
+
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    """A schema with no references, titles or null alternatives: it costs fewer tokens, and every host takes it."""
+    whole = model.model_json_schema()
+
+    def plain(schema: dict[str, Any]) -> dict[str, Any]:
+        schema = dict(schema)
+        schema |= schema.pop("anyOf", [{}])[0]
+        if reference := schema.pop("$ref", None):
+            schema |= whole["$defs"][reference.rpartition("/")[2]]
+        if "items" in schema:
+            schema["items"] = plain(schema["items"])
+        if "properties" in schema:
+            schema["properties"] = {name: plain(inner) for name, inner in schema["properties"].items()}
+        if not schema.get("default"):
+            schema.pop("default", None)
+        return {key: value for key, value in schema.items() if key not in ("title", "$defs", "minLength", "maxLength")}
+
+    return plain(whole)

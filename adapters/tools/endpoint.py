@@ -1,0 +1,145 @@
+"""`/mcp`: admits a request, and hands it to the SDK's Streamable HTTP transport."""
+
+import contextlib
+import math
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from typing import Self
+from urllib.parse import urlsplit
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.types import INTERNAL_ERROR, INVALID_REQUEST
+from pydantic_core import from_json
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from a2a_wire.documents import BOM
+from a2a_wire.errors import A2AError, TooLarge
+from a2a_wire.server.body import read_body
+from adapters.tools.host import Host
+from adapters.tools.server import HOST, ToolServer
+from foundation.authentication import Authenticator, NotAuthenticated
+from foundation.database import StoreUnavailable
+from foundation.rates import RateLimiter
+
+_SESSION = "mcp-session-id"
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        error = {"code": INTERNAL_ERROR if status >= 500 else INVALID_REQUEST, "message": message}
+        self.response = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, headers)
+
+
+class McpEndpoint:
+    """An ASGI app.
+
+    A 2026 request stands alone. A 2025 session lives in the process that opened it, so its id starts with that
+    process's. Another node serves the session's requests without it: they lose forms and cancellation, and no more.
+    """
+
+    def __init__(
+        self,
+        server: ToolServer,
+        authenticator: Authenticator,
+        rates: RateLimiter,
+        *,
+        base_url: str,
+        wait_seconds: float,
+        max_body: int,
+        several_nodes: bool,
+    ) -> None:
+        self._authenticator = authenticator
+        self._rates = rates
+        self._origins = _own_origins(base_url)
+        self._wait_seconds = wait_seconds
+        self._max_body = max_body
+        self._several_nodes = several_nodes
+        self._node = secrets.token_hex(4)
+        self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=max_body)
+        self._strays = StreamableHTTPSessionManager(server, max_request_body_size=max_body, stateless=True)
+        # A resource is sent as plain JSON, since the Python client refuses an SSE event over 1 MiB.
+        self._documents = StreamableHTTPSessionManager(server, stateless=True, json_response=True)
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[Self]:
+        async with contextlib.AsyncExitStack() as stack:
+            for manager in (self._sessions, self._strays, self._documents):
+                running = manager.run()
+                await running.__aenter__()
+                # Its task group is not shown an error from outside, which it would wrap in an exception group.
+                stack.push_async_callback(running.__aexit__, None, None, None)
+            yield self
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            host, body = await self._admit(Request(scope), receive)
+        except _Refusal as refusal:
+            return await refusal.response(scope, receive, send)
+        except ClientDisconnect:
+            return None
+        # The SDK keeps a session to the user who opened it.
+        user = AuthenticatedUser(AccessToken(token="", client_id=host.caller.id, scopes=[]))
+        scope = {**scope, HOST: host, "user": user}
+        headers = MutableHeaders(scope=scope)
+        del headers["content-encoding"]
+        headers["content-length"] = str(len(body))
+
+        manager = self._sessions
+        if session := headers.get(_SESSION):
+            node, _, own_id = session.partition(".")
+            if node == self._node:
+                headers[_SESSION] = own_id
+            elif self._several_nodes:
+                manager = self._strays
+            if _reads_a_resource(body):
+                manager = self._documents
+            if manager is not self._sessions:
+                del headers[_SESSION]
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_with_node(message: Message) -> None:
+            if message["type"] == "http.response.start" and _SESSION in (answer := MutableHeaders(scope=message)):
+                answer[_SESSION] = f"{self._node}.{answer[_SESSION]}"
+            await send(message)
+
+        return await manager.handle_request(scope, receive_again, send_with_node)
+
+    async def _admit(self, request: Request, receive: Receive) -> tuple[Host, bytes]:
+        if (origin := request.headers.get("origin")) is not None and origin.lower() not in self._origins:
+            raise _Refusal(403, "Requests from other sites' web pages are refused. Connect from a program instead.")
+        try:
+            caller = await self._authenticator.authenticate(request.headers, resource="/mcp")
+        except NotAuthenticated as error:
+            raise _Refusal(401, error.message, {"WWW-Authenticate": error.challenge}) from None
+        except StoreUnavailable as error:
+            raise _Refusal(503, str(error), {"Retry-After": "1"}) from None
+        if pause := math.ceil(self._rates.take(caller.id)):
+            raise _Refusal(429, f"Too many requests. Try again in {pause} s.", {"Retry-After": str(pause)})
+        try:
+            host = Host.from_url(caller, request.query_params, self._wait_seconds)
+            return host, (await read_body(receive, request.headers, self._max_body)).removeprefix(BOM)
+        except (ValueError, A2AError) as error:
+            raise _Refusal(413 if isinstance(error, TooLarge) else 400, str(error)) from None
+
+
+def _own_origins(base_url: str) -> set[str]:
+    url = urlsplit(base_url)
+    port = f":{url.port}" if url.port not in (None, {"http": 80, "https": 443}[url.scheme]) else ""
+    name = f"[{url.hostname}]" if ":" in str(url.hostname) else str(url.hostname)
+    return {f"{url.scheme}://{alias}{port}" for alias in (_LOOPBACK if name in _LOOPBACK else [name])}
+
+
+def _reads_a_resource(body: bytes) -> bool:
+    try:
+        return len(body) < 65_536 and b"resources/read" in body and from_json(body)["method"] == "resources/read"
+    except (ValueError, LookupError, TypeError):
+        return False

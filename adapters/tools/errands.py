@@ -1,0 +1,164 @@
+"""What a host has the gateway do, as the host's caller and within the host's patience."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from gateway.core import Gateway
+
+from a2a_wire.agent import Agent, Call, Stream
+from a2a_wire.errors import AgentNotFound, InternalError, Unavailable, UnsupportedOperation
+from a2a_wire.lifecycle import RESTING
+from a2a_wire.types import (
+    CancelRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    Message,
+    Part,
+    Role,
+    SendRequest,
+    StatusUpdate,
+    SubscribeRequest,
+    Task,
+    TaskPage,
+    TaskState,
+    TaskStatus,
+)
+from adapters.tools import arguments, resources
+from adapters.tools.host import Host
+from adapters.tools.outcome import Outcome
+from foundation.database import StoreUnavailable
+from gateway.delegation.extension import KEY
+from registry.directory import Registry
+from registry.records import AgentRecord
+
+Progress: TypeAlias = Callable[[TaskStatus], Awaitable[None]]
+
+
+class Errand(NamedTuple):
+    agent: AgentRecord
+    task: Task
+
+
+class Errands:
+    """Serves one request."""
+
+    def __init__(
+        self, gateway: Gateway, registry: Registry, host: Host, trace: Mapping[str, str], progress: Progress
+    ) -> None:
+        self.host = host
+        self._gateway = gateway
+        self._registry = registry
+        self._trace = trace
+        self._progress = progress
+
+    def find(self, name: str) -> AgentRecord:
+        if not self.host.wants(name):
+            raise AgentNotFound(f"There is no agent {name!r} among those that this host asked for.")
+        return self._registry.find(name, self.host.caller)
+
+    async def search(self, query: str, limit: int) -> list[tuple[AgentRecord, str | None]]:
+        """Each agent with its best skill."""
+        # A subset is taken after ranking, so look far enough down for its agents to be met.
+        hits = await self._registry.search(self.host.caller, query, limit if self.host.agents is None else 1000)
+        return [(record, hit.skill_id) for record, hit in hits if self.host.wants(record.name)][:limit]
+
+    async def ask(self, agent: AgentRecord, asked: arguments.Ask, seconds: float) -> Errand:
+        parts = [Part(text=asked.message)] if asked.message else []
+        if asked.data is not None:
+            parts.append(Part(data=asked.data))
+        parts += [await self._attachment(file) for file in asked.files]
+        message = Message(
+            message_id=str(uuid.uuid4()),
+            role=Role.USER,
+            parts=parts,
+            task_id=asked.task_id or "",
+            context_id=asked.context_id or "",
+            metadata={KEY: asked.delegation} if asked.delegation else None,
+        )
+        return await self.send(agent, message, seconds)
+
+    async def send(self, agent: AgentRecord, message: Message, seconds: float) -> Errand:
+        events = self._as_caller(agent).stream(SendRequest(message=message), Call(trace=self._trace))
+        return await self._follow(agent, events, seconds, lambda status: status.state in RESTING)
+
+    async def get(self, task_id: str) -> Errand:
+        agent = await self._gateway.owner_of(task_id, self.host.caller)
+        return Errand(agent, await self._snapshot(agent, task_id))
+
+    async def wait(self, errand: Errand, seconds: float, *, past_sign_in: bool = False) -> Errand:
+        """Until the task rests. With `past_sign_in`, the `auth-required` that it is in now does not count."""
+        agent, task = errand
+        passing = task.status if past_sign_in and task.status.state is TaskState.AUTH_REQUIRED else None
+
+        def rests(status: TaskStatus) -> bool:
+            return status.state in RESTING and status != passing
+
+        if seconds <= 0 or rests(task.status):
+            return errand
+        events = self._as_caller(agent).subscribe(SubscribeRequest(id=task.id), Call())
+        try:
+            return await self._follow(agent, events, seconds, rests)
+        except UnsupportedOperation:  # It ended since it was read.
+            return await self.get(task.id)
+
+    async def wait_for_many(self, task_ids: list[str], mode: Literal["any", "all"], seconds: float) -> list[Task]:
+        return await self._gateway.wait(self.host.caller, list(dict.fromkeys(task_ids)), mode=mode, seconds=seconds)
+
+    async def cancel(self, task_id: str) -> Errand:
+        agent = await self._gateway.owner_of(task_id, self.host.caller)
+        return Errand(agent, await self._as_caller(agent).cancel_task(CancelRequest(id=task_id), Call()))
+
+    async def page(self, asked: arguments.ListTasks) -> TaskPage:
+        request = ListTasksRequest(
+            context_id=asked.context_id or "",
+            status=TaskState.from_word(asked.state) if asked.state else None,
+            page_size=asked.limit,
+            page_token=asked.cursor,
+            history_length=0,
+        )
+        if asked.agent:
+            return await self._as_caller(self.find(asked.agent)).list_tasks(request, Call())
+        return await self._gateway.list_tasks(self.host.caller, request)
+
+    async def outcome(self, address: resources.Address) -> Outcome:
+        return Outcome.of((await self.get(address.task_id)).task)
+
+    def _as_caller(self, agent: AgentRecord) -> Agent:
+        return self._gateway.agent(agent, self.host.caller, always_task=True)
+
+    async def _snapshot(self, agent: AgentRecord, task_id: str) -> Task:
+        return await self._as_caller(agent).get_task(GetTaskRequest(id=task_id, history_length=1), Call())
+
+    async def _attachment(self, file: arguments.File) -> Part:
+        if not (file.url and file.url.startswith(resources.SCHEME)):
+            return file.part()
+        address = resources.Address.parse(file.url)
+        part = address.part(await self.outcome(address))
+        return part.replace(filename=file.name or part.filename, media_type=file.media_type or part.media_type)
+
+    async def _follow(
+        self, agent: AgentRecord, events: Stream, seconds: float, rests: Callable[[TaskStatus], bool]
+    ) -> Errand:
+        deadline = asyncio.get_running_loop().time() + seconds
+        async with contextlib.aclosing(events):
+            # The gateway opens a stream within a second. Until it has, there is no handle to return.
+            task = (await anext(events)).event
+            if not isinstance(task, Task):
+                raise InternalError("The gateway did not open the stream with a task.")
+            if rests(task.status):
+                return Errand(agent, task)
+            # If the gateway is stopping or its store is away, the task goes on, and the host needs its handle.
+            with contextlib.suppress(TimeoutError, Unavailable, StoreUnavailable):
+                async with asyncio.timeout_at(deadline):
+                    await self._progress(task.status)
+                    async for event, _, _ in events:
+                        if isinstance(event, Task | StatusUpdate):
+                            if rests(event.status):
+                                break
+                            await self._progress(event.status)
+        with contextlib.suppress(Unavailable, StoreUnavailable):
+            task = await self._snapshot(agent, task.id)
+        return Errand(agent, task)

@@ -1,0 +1,84 @@
+"""The MCP host behind a request: whose key it holds, what it asked for in the URL, and what it can do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final, Self, TypeAlias
+
+from mcp.server.context import ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.datastructures import QueryParams
+
+from adapters.settings import LONGEST_WAIT
+from foundation.callers import Caller
+
+Context: TypeAlias = ServerRequestContext[Any, Any]
+
+TASKS_EXTENSION: Final = "io.modelcontextprotocol/tasks"
+_TRACE_KEYS = ("traceparent", "tracestate", "baggage")
+_LONGEST_TRACE_VALUE = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    caller: Caller
+    wait: float
+    """The longest that a call may keep this host waiting."""
+    agents: frozenset[str] | None = None
+    """The agents that it asked for. `None` is all that the caller may use."""
+
+    @classmethod
+    def from_url(cls, caller: Caller, query: QueryParams, default_wait: float) -> Self:
+        """Raises `ValueError`, whose text is for the person who typed the URL."""
+        names = {name.strip().lower() for value in query.getlist("agents") for name in value.split(",")} - {""}
+        if "agents" in query and not names:
+            raise ValueError("`agents` in the URL is empty. Name some, as in /mcp?agents=billing,support, or drop it.")
+        try:
+            wait = float(query.get("wait", default_wait))
+        except ValueError:
+            wait = -1
+        if not 0 <= wait <= LONGEST_WAIT:
+            raise ValueError(f"`wait` in the URL must be seconds from 0 to {LONGEST_WAIT}, as in /mcp?wait=4.")
+        return cls(caller, wait, frozenset(name.replace("_", "-") for name in names) or None)
+
+    def wants(self, agent_name: str) -> bool:
+        return self.agents is None or agent_name in self.agents
+
+    def patience(self, asked: float | None) -> float:
+        """A model may ask for a shorter wait. It cannot know the host's time-out, so not for a longer one."""
+        return self.wait if asked is None else min(asked, self.wait)
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    modern: bool
+    """Whether it speaks 2026-07-28 or later, where a question is a result and not a request."""
+    forms: bool
+    urls: bool
+    tasks: bool
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        declared = context.session.client_capabilities
+        elicitation = declared.elicitation if declared and (modern or context.session.can_send_request) else None
+        return cls(
+            modern=modern,
+            # An empty capability means forms: that is how 2025-06-18, which has no other mode, declares it.
+            forms=elicitation is not None and (elicitation.form is not None or elicitation.url is None),
+            urls=elicitation is not None and elicitation.url is not None,
+            tasks=modern and declared is not None and TASKS_EXTENSION in (declared.extensions or {}),
+        )
+
+
+def trace_of(context: Context) -> dict[str, str]:
+    """The W3C trace context, from `_meta` or else the HTTP headers. Baggage is a list, so both are kept."""
+    places: list[Mapping[str, Any]] = [context.meta or {}, context.request.headers if context.request else {}]
+    trace = {}
+    for key in _TRACE_KEYS:
+        if values := [value for place in places if _fits_a_header(value := place.get(key))]:
+            trace[key] = ",".join(dict.fromkeys(map(str, values))) if key == "baggage" else str(values[0])
+    return trace
+
+
+def _fits_a_header(value: object) -> bool:
+    return isinstance(value, str) and 0 < len(value) <= _LONGEST_TRACE_VALUE and value.isascii() and value.isprintable()

@@ -1,0 +1,68 @@
+"""The `waybill://` resources, which hold what a result has no room for. They are views of a task. No I/O."""
+
+import base64
+import json
+import re
+from typing import Final, NamedTuple, Self
+
+from mcp.types import BlobResourceContents, ResourceTemplate, TextResourceContents
+
+from a2a_wire.errors import InvalidParams
+from a2a_wire.types import Part
+from adapters.tools.outcome import Outcome
+
+SCHEME: Final = "waybill://"
+BYTES: Final = "application/octet-stream"
+_URI = re.compile(r"waybill://tasks/([\w.-]{1,128})/(text|data|files/\d{1,9})", re.ASCII)
+
+
+class Address(NamedTuple):
+    task_id: str
+    what: str
+    """`text`, `data` or `files/N`."""
+
+    @classmethod
+    def parse(cls, uri: str) -> Self:
+        if match := _URI.fullmatch(uri):
+            return cls(match[1], match[2])
+        raise InvalidParams("There is no such resource. Use a link from a tool's result.")
+
+    @property
+    def uri(self) -> str:
+        return f"{SCHEME}tasks/{self.task_id}/{self.what}"
+
+    def part(self, outcome: Outcome) -> Part:
+        """The resource as a file, which is how one agent's result is passed to another."""
+        if self.what == "text":
+            return Part(raw=base64.b64encode(outcome.text.encode()).decode(), media_type="text/plain")
+        if self.what == "data":
+            return Part(raw=base64.b64encode(compact(outcome.data).encode()).decode(), media_type="application/json")
+        index = int(self.what.removeprefix("files/"))
+        if index >= len(outcome.files):
+            raise InvalidParams(f"The task has no file {index}. Call get_task for its links.")
+        return outcome.files[index]
+
+    def contents(self, outcome: Outcome) -> TextResourceContents | BlobResourceContents:
+        if self.what == "text":
+            return TextResourceContents(uri=self.uri, mime_type="text/plain", text=outcome.text)
+        if self.what == "data":
+            return TextResourceContents(uri=self.uri, mime_type="application/json", text=compact(outcome.data))
+        file = self.part(outcome)
+        if file.raw is None:
+            return TextResourceContents(uri=self.uri, mime_type="text/uri-list", text=file.url or "")
+        return BlobResourceContents(uri=self.uri, mime_type=file.media_type or BYTES, blob=file.raw)
+
+
+def templates() -> list[ResourceTemplate]:
+    return [
+        ResourceTemplate(name=name, uri_template=Address("{task_id}", what).uri, description=description)
+        for name, what, description in [
+            ("task-text", "text", "All the text of one of your tasks."),
+            ("task-data", "data", "All the data of one of your tasks."),
+            ("task-file", "files/{index}", "A file from one of your tasks, counting from 0."),
+        ]
+    ]
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

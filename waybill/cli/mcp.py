@@ -1,0 +1,58 @@
+"""`waybill mcp`: the MCP endpoint over stdio."""
+
+from typing import Annotated
+from urllib.parse import urlencode, urlsplit
+
+import typer
+
+from waybill.cli.client import connect
+from waybill.cli.output import Failure
+
+
+def command(
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL",
+            help="Offer this A2A agent with no server running, on a store of its own. May be repeated. "
+            "WAYBILL_AGENT_KEY, if set, is sent to it as a bearer token.",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Offer only this agent of the gateway's. May be repeated.")
+    ] = None,
+    wait: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", min=0, max=3600, help="Return a handle after this long. The default is 45."),
+    ] = None,
+) -> None:
+    """Offer agents as MCP tools over stdio, for hosts that start a command."""
+    import asyncio
+
+    if agent and only:
+        raise Failure("--only picks among a running gateway's agents, and --agent needs no gateway. Give one.", 2)
+    if agent:
+        from waybill.assembly.mcp_alone import serve_alone
+
+        asyncio.run(serve_alone(agent, wait))
+    else:
+        asyncio.run(_relay(only, wait))
+
+
+async def _relay(only: list[str] | None, wait: float | None) -> None:
+    client = connect()
+    client.get("/api/v1/agents", limit=1)  # A missing gateway or a wrong key is said now, in the host's log.
+
+    import httpx2
+
+    from adapters.relay import relay_stdio
+
+    query = urlencode(({"agents": ",".join(only)} if only else {}) | ({} if wait is None else {"wait": wait}))
+    local = urlsplit(client.url).hostname in ("localhost", "127.0.0.1", "::1")
+    async with httpx2.AsyncClient(
+        headers=client.headers,
+        timeout=httpx2.Timeout(None, connect=10),
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+        trust_env=not local,
+    ) as http:
+        await relay_stdio(http, f"{client.url}/mcp?{query}".rstrip("?"))
