@@ -1,0 +1,105 @@
+"""`waybill send`."""
+
+import base64
+import json
+import mimetypes
+import sys
+import uuid
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from waybill.cli.client import connect
+from waybill.cli.output import Failure, note
+
+SaveOption = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write the files in the answer here.")]
+EventsOption = Annotated[bool, typer.Option("--json", help="Print each A2A event as a line of JSON.")]
+
+
+def command(
+    agent: Annotated[str, typer.Argument(help="The agent's name, from `waybill agents list`.")],
+    text: Annotated[str, typer.Argument(help="The message, or - to read it from standard input.")] = "",
+    task: Annotated[str, typer.Option(metavar="ID", help="Answer or add to this task.")] = "",
+    context: Annotated[str, typer.Option(metavar="ID", help="Start a task in this conversation.")] = "",
+    file: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Attach a file. May be repeated.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="Attach structured data.")] = None,
+    save: SaveOption = None,
+    as_json: EventsOption = False,
+) -> None:
+    """Give an agent a task, and stream its answer.
+
+    On a terminal, you are asked the agent's questions. The exit code is 0 if the task completed, 3 if it waits for
+    you, and 1 otherwise.
+    """
+    from a2a_wire.types import Message, Part, Role, TaskState
+    from waybill.cli.streams import send_message
+    from waybill.cli.transcript import Transcript
+
+    parts = [Part(**fields) for fields in _parts(text, file or [], data)]
+    client, transcript = connect(), Transcript(as_json=as_json, save_to=save)
+    try:
+        while parts:
+            message = Message(
+                message_id=str(uuid.uuid4()), role=Role.USER, parts=parts, task_id=task.strip(), context_id=context
+            )
+            for number, event in enumerate(send_message(client, agent, message)):
+                transcript.add(event, known=bool(task) and number == 0)
+            task = transcript.task_id
+            asks = transcript.state is TaskState.INPUT_REQUIRED and not as_json and _has_terminal()
+            parts = [Part(text=answer)] if asks and (answer := _ask()) else []
+    except KeyboardInterrupt:
+        if transcript.task_id:
+            note(f"\nThe task goes on. `waybill tasks watch {transcript.task_id}` follows it; `cancel` stops it.")
+        raise typer.Exit(130) from None
+    finally:
+        transcript.end_line()
+
+    if transcript.state is TaskState.INPUT_REQUIRED and not as_json:
+        note(f"To answer: waybill send {agent} 'ANSWER' --task {task}")
+    if transcript.state is TaskState.AUTH_REQUIRED and not as_json:
+        note(f"Once that is done: waybill tasks watch {task}, or waybill send {agent} 'Done' --task {task}")
+    raise typer.Exit(transcript.exit_code)
+
+
+def _parts(text: str, files: list[Path], data: str | None) -> list[dict[str, Any]]:
+    if text == "-":
+        try:
+            text = sys.stdin.buffer.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise Failure("Standard input is not UTF-8 text. Send other content with --file.") from None
+    parts = [{"text": text}] if text else []
+    parts += [_file_part(path) for path in files]
+    parts += [] if data is None else [_data_part(data)]
+    if not parts:
+        raise Failure("There is nothing to send. Give some text, --file or --data.")
+    return parts
+
+
+def _file_part(path: Path) -> dict[str, Any]:
+    try:
+        raw = base64.b64encode(path.read_bytes()).decode()
+    except OSError as error:
+        raise Failure(f"Cannot read {path}: {error.strerror}.") from None
+    media_type, compression = mimetypes.guess_type(path)
+    media_type = media_type if media_type and not compression else "application/octet-stream"
+    return {"raw": raw, "filename": typer.format_filename(path.name), "media_type": media_type}
+
+
+def _data_part(text: str) -> dict[str, Any]:
+    try:
+        data = json.loads(text.removeprefix("\ufeff"))
+        json.dumps(data, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"""--data is not JSON ({error}). Quote it like this: --data '{{"count": 2}}'""") from None
+    return {"data": data, "media_type": "application/json"}
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _ask() -> str:
+    """An empty answer leaves the task waiting."""
+    typer.echo("> ", nl=False, err=True)
+    return sys.stdin.readline().strip()

@@ -1,0 +1,81 @@
+"""`waybill serve`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from waybill import locations
+from waybill.cli.output import Failure, print_fields, say, warn
+
+if TYPE_CHECKING:
+    from waybill.settings import Settings
+
+ConfigOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The settings file. [default: waybill.toml, if there is one]")
+]
+
+
+def command(
+    config: ConfigOption = None,
+    host: Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, typer.Option(help="The HTTP port. [default: 8700]")] = None,
+    grpc_port: Annotated[int | None, typer.Option(help="Serve gRPC too, on this port.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes to run. More than one needs PostgreSQL.")] = None,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Treat every request as the admin. Loopback only.")
+    ] = False,
+) -> None:
+    """Run the gateway."""
+    from foundation.engines import StoreError
+    from waybill.configuration import load_settings
+    from waybill.server.listening import StartFailure, listen, raise_open_file_limit
+
+    flags = {"host": host, "port": port, "grpc_port": grpc_port, "workers": workers, "no_auth": no_auth or None}
+    settings = load_settings(config, flags, warn)
+    raise_open_file_limit()
+    try:
+        with listen(settings) as listener:
+            if settings.workers > 1:
+                from waybill.server.supervisor import Supervisor
+
+                Supervisor(settings, listener).run(lambda: _announce(settings))
+            else:
+                from waybill.server.worker import run_worker
+
+                run_worker(settings, listener, lambda: _announce(settings))
+    except (StartFailure, StoreError) as error:
+        raise Failure(str(error)) from None
+
+
+def _announce(settings: "Settings") -> None:
+    """Tells the client commands, and then the person, where the server is."""
+    try:
+        (settings.data_dir / locations.ADDRESS).write_text(settings.local_url + "\n", encoding="utf-8")
+    except OSError:
+        warn(f"{settings.data_dir} cannot be written, so client commands need WAYBILL_URL={settings.local_url}.")
+    if settings.no_auth:
+        admin_key = "none needed: with --no-auth, any program on this machine is the admin"
+    else:
+        admin_key = "as configured" if settings.admin_key else f"in {settings.data_dir / locations.ADMIN_KEY}"
+    say(f"Waybill is serving at {settings.local_url}", bold=True)
+    print_fields(
+        {
+            "  Public URL": settings.public_url,
+            "  MCP": f"{settings.base_url}/mcp",
+            "  gRPC port": settings.grpc_port,
+            "  Store": "PostgreSQL" if settings.database else settings.data_dir / locations.STORE,
+            "  Admin key": admin_key,
+        }
+    )
+    say("Next, in another terminal:", bold=True)
+    if settings.data_dir != locations.default_data_dir():
+        say(f"  export WAYBILL_DATA_DIR={shlex.quote(str(settings.data_dir.absolute()))}")
+    say("  waybill agents add URL --name NAME    register an A2A agent")
+    say("  waybill send NAME 'Hello'             give it a task")
+    say("  waybill keys create CALLER            make a key for an application or an MCP host")
+    if not settings.on_loopback and not settings.public_url:
+        warn(f"Cards advertise {settings.base_url}. If callers reach this server elsewhere, set `public_url`.")
+    if not settings.on_loopback and not settings.base_url.startswith("https:"):
+        warn("Keys and messages cross the network unencrypted. Set [tls], or put a TLS proxy in front.")

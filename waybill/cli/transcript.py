@@ -1,0 +1,123 @@
+"""A task's events for a person: the answer on standard output as it arrives, everything else on standard error."""
+
+import base64
+import itertools
+import json
+import re
+from pathlib import Path
+
+from a2a_wire.lifecycle import INTERRUPTED, TERMINAL
+from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Part, Task, TaskState, TaskStatus
+from a2a_wire.v1 import write_event
+from waybill.cli.output import Failure, note, print_json, say
+
+WAITING = 3
+"""The exit code of a task that waits for its caller."""
+
+_COLORS = dict.fromkeys(TERMINAL, "red") | dict.fromkeys(INTERRUPTED, "yellow") | {TaskState.COMPLETED: "green"}
+
+
+class Transcript:
+    def __init__(self, *, as_json: bool = False, save_to: Path | None = None) -> None:
+        self.task_id = ""
+        self.status: TaskStatus | None = None
+        self._as_json = as_json
+        self._save_to = save_to
+        self._shown: set[str] = set()
+        self._open_line: str | None = None
+        """The artifact whose text has not reached the end of a line."""
+
+    @property
+    def state(self) -> TaskState | None:
+        return self.status.state if self.status else None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.state in (None, TaskState.COMPLETED) else WAITING if self.state in INTERRUPTED else 1
+
+    def add(self, event: Event, *, known: bool = False) -> None:
+        """`known` marks the snapshot that opens a follow-up, which holds nothing new."""
+        if self._as_json:
+            print_json(json.loads(write_event(event)))
+        match event:
+            case Message():
+                self._show_parts(event.parts, event.message_id)
+            case ArtifactUpdate():
+                self._show_artifact(event.artifact, append=event.append)
+            case Task() if known and event.status.state not in TERMINAL:
+                self.task_id, self.status = event.id, event.status
+            case Task():
+                if event.id != self.task_id:
+                    self._note(f"task {event.id}  context {event.context_id}")
+                self.task_id = event.id
+                for artifact in event.artifacts or ():
+                    self._show_artifact(artifact, append=False)
+                self._show_status(event.status)
+            case _:
+                self._show_status(event.status)
+
+    def end_line(self) -> None:
+        if self._open_line is not None:
+            say()
+            self._open_line = None
+
+    def _show_status(self, status: TaskStatus) -> None:
+        changed, self.status = status.state != self.state, status
+        parts = status.message.parts if status.message else []
+        if status.state is TaskState.COMPLETED and not self._shown:  # Some agents answer in their last status.
+            self._show_parts(parts, "")
+            parts = []
+        if parts or changed:
+            self._note(" ".join([f"[{status.state.word}]", *map(self._text, parts)]), _COLORS.get(status.state))
+
+    def _show_artifact(self, artifact: Artifact, *, append: bool) -> None:
+        if not append and artifact.artifact_id in self._shown:
+            self._note(f"({artifact.name or 'the answer'} starts again)")
+        self._shown.add(artifact.artifact_id)
+        self._show_parts(artifact.parts, artifact.artifact_id)
+
+    def _show_parts(self, parts: list[Part], owner: str) -> None:
+        for part in parts:
+            text = self._text(part)
+            if self._as_json or not text:
+                continue
+            if part.text is None or owner != self._open_line:
+                self.end_line()
+            say(text, end="" if part.text else "\n")
+            self._open_line = owner if part.text and not text.endswith("\n") else None
+
+    def _text(self, part: Part) -> str:
+        if part.raw is not None and self._save_to:
+            return f"[saved {_save(part, self._save_to)}]"
+        return describe(part)
+
+    def _note(self, text: str, color: str | None = None) -> None:
+        if not self._as_json:
+            self.end_line()
+            note(text, color=color)
+
+
+def describe(part: Part) -> str:
+    if part.text is not None:
+        return part.text
+    if part.has_data:
+        return json.dumps(part.data, ensure_ascii=False)
+    where = part.url if part.raw is None else f"{len(part.raw.rstrip('=')) * 3 // 4:,} bytes"
+    return f"[file {', '.join(filter(None, [part.filename, part.media_type, where]))}]"
+
+
+def _save(part: Part, folder: Path) -> Path:
+    """The agent chose the name, so it can neither leave the folder, hide the file, nor replace one."""
+    last = re.split(r"[/\\]", part.filename)[-1]
+    name = Path(re.sub(r"[^\w.-]+", "_", last)[-60:].strip(".-") or "file")
+    path = folder / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        numbers = itertools.count(2)
+        while path.exists():
+            path = folder / f"{name.stem}-{next(numbers)}{name.suffix}"
+        with path.open("xb") as file:
+            file.write(base64.b64decode(part.raw or ""))
+    except OSError as error:
+        raise Failure(f"Cannot write {path}: {error.strerror}.") from None
+    return path

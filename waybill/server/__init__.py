@@ -1,0 +1,1 @@
+"""The running server: its sockets, its HTTP application, and its processes."""

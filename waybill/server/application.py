@@ -1,0 +1,96 @@
+"""The HTTP application: every part's routes, the health checks, and the answers when no route applies."""
+
+from collections.abc import Collection
+from importlib.metadata import version
+from urllib.parse import unquote, urlsplit
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from a2a_wire.server import http_routes
+from foundation.api import Problem
+from foundation.database import StoreUnavailable
+from waybill.assembly import Parts
+
+
+def build_application(parts: Parts) -> Starlette:
+    routes = all_routes(parts)
+    middleware = list(parts.trust.middleware)
+    if prefix := unquote(urlsplit(parts.settings.base_url).path):
+        taken = {getattr(route, "path", "/").split("/")[1] for route in routes}
+        middleware.insert(0, Middleware(UnderPrefix, prefix, taken))
+    return Starlette(
+        routes=routes,
+        middleware=middleware,
+        exception_handlers=dict.fromkeys((HTTPException, StoreUnavailable, ClientDisconnect, Exception), _explain),
+    )
+
+
+def all_routes(parts: Parts) -> list[BaseRoute]:
+    settings = parts.settings
+
+    async def index(request: Request) -> Response:
+        links = {"agents": "/api/v1/agents", "mcp": "/mcp", "catalog": "/.well-known/ard.json", "ready": "/readyz"}
+        links = {name: settings.base_url + path for name, path in links.items()}
+        return JSONResponse({"name": "Waybill", "version": version("a2a-waybill"), **links})
+
+    async def healthy(request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def ready(request: Request) -> Response:
+        reason = parts.why_not_ready()
+        return Problem(503, reason).response() if reason else JSONResponse({"status": "ready"})
+
+    return [
+        *parts.trust.routes,
+        *parts.registry.routes,  # An agent's card and files lie under its A2A routes, so they come first.
+        *parts.gateway.routes,
+        *http_routes(parts.gateway.directory, max_body=settings.limits.body_bytes, max_depth=settings.limits.nesting),
+        *parts.mcp.routes,
+        *parts.trust.serve(parts.endpoints),
+        Route("/", index),
+        Route("/healthz", healthy),
+        Route("/readyz", ready),
+    ]
+
+
+class UnderPrefix:
+    """Serves under the path of `public_url`, whether or not the proxy strips it.
+
+    A prefix that starts like one of our own routes, as /agents does, would be ambiguous: the proxy must strip that one.
+    """
+
+    def __init__(self, app: ASGIApp, prefix: str, taken: Collection[str]) -> None:
+        self._app = app
+        self._prefix = prefix
+        self._may_arrive = prefix.split("/")[1] not in taken
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            scope["root_path"] = self._prefix
+            if not (self._may_arrive and f"{scope['path']}/".startswith(f"{self._prefix}/")):
+                scope["path"] = self._prefix + scope["path"]
+                scope["raw_path"] = self._prefix.encode() + scope["raw_path"]
+        await self._app(scope, receive, send)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException(status_code=404):
+            problem = Problem(404, "Nothing is served here. An agent is at /agents/NAME, and the API at /api/v1.")
+        case HTTPException():
+            problem = Problem(error.status_code, f"{error.detail}.")
+        case StoreUnavailable():
+            problem = Problem(503, str(error))
+        case ClientDisconnect():
+            problem = Problem(400, "The request was cut short.")
+        case _:
+            problem = Problem(500, "The gateway failed to handle this request. Its log has the details.")
+    response = problem.response()
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response

@@ -1,0 +1,70 @@
+"""What is checked and taken before anything is built, so that a start that cannot work fails at once."""
+
+import contextlib
+import errno
+import os
+import socket
+import ssl
+import sys
+from importlib.util import find_spec
+
+from waybill.settings import Settings, TlsSettings
+
+BACKLOG = 4096
+
+
+class StartFailure(Exception):
+    """The server cannot start. The text says why and what to do."""
+
+
+def listen(settings: Settings) -> socket.socket:
+    """The HTTP socket. Connections made before the server is ready wait in its backlog."""
+    if settings.tls:
+        _check_certificate(settings.tls)
+    if settings.grpc_port:
+        if not find_spec("grpc"):
+            raise StartFailure("`grpc_port` needs the grpc extra: pip install 'a2a-waybill[grpc]'")
+        _bind(settings.host, settings.grpc_port, "--grpc-port").close()  # gRPC would share a taken port in silence.
+    return _bind(settings.host, settings.port, "--port")
+
+
+def raise_open_file_limit() -> None:
+    """A streamed task holds two sockets, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (hard, 10240):  # macOS refuses its own hard limit.
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+                if wanted >= soft:
+                    return
+
+
+def _bind(host: str, port: int, flag: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
+        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+    except (socket.gaierror, ValueError):
+        raise StartFailure(f"--host {host} is not an address of this machine. Try 127.0.0.1 or 0.0.0.0.") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartFailure(
+                f"Port {port} is in use. Stop what is using it, or choose another with {flag}."
+            ) from None
+        reason = os.strerror(error.errno or 0)
+        raise StartFailure(f"Cannot listen on {host} port {port}: {reason}. Check --host and {flag}.") from None
+
+
+def _check_certificate(tls: TlsSettings) -> None:
+    for name, path in (("certificate", tls.certificate), ("key", tls.key)):
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            raise StartFailure(f"`tls.{name}` names {path}, which is not a file that can be read.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key, password="")
+    except ssl.SSLError:
+        raise StartFailure(
+            f"Cannot serve TLS with {tls.certificate} and {tls.key}. "
+            "They must be PEM files that belong together, and the key must have no passphrase."
+        ) from None

@@ -1,0 +1,103 @@
+"""Several workers on one socket. Each is a node of its own: they share nothing but the database."""
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from foundation.engines import StoreError
+from waybill.server.listening import StartFailure
+from waybill.server.logs import configure_logs
+from waybill.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self._settings = settings
+        self._listener = listener
+        self._workers: list[BaseProcess] = []
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        """Keeps the workers running until SIGTERM or SIGINT. Raises StartFailure if they cannot start at all."""
+        configure_logs(self._settings.log_level)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            self._fill()
+            on_ready()
+            while True:
+                wait([worker.sentinel for worker in self._workers], timeout=1)
+                self._replace_dead()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            self._stop()
+
+    def _fill(self) -> None:
+        """Starts the missing workers together, and waits until each serves."""
+        context, reports = multiprocessing.get_context("spawn"), []
+        for _ in range(self._settings.workers - len(self._workers)):
+            report, to_parent = context.Pipe(duplex=False)
+            worker = context.Process(target=_work, args=(self._settings, self._listener, to_parent))
+            worker.start()
+            self._workers.append(worker)
+            to_parent.close()
+            reports.append(report)
+        for report in reports:
+            try:
+                failure = report.recv()
+            except EOFError:
+                failure = "A worker ended while it was starting. The lines above say why."
+            if failure:
+                raise StartFailure(failure)
+
+    def _replace_dead(self) -> None:
+        for worker in [worker for worker in self._workers if not worker.is_alive()]:
+            log.error("Worker %s ended with code %s. Starting another.", worker.pid, worker.exitcode)
+            self._workers.remove(worker)
+        try:
+            self._fill()
+        except StartFailure as failure:
+            log.error("%s", failure)
+            time.sleep(1)
+
+    def _stop(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self._listener.close()
+        for worker in self._workers:
+            worker.terminate()
+        deadline = time.monotonic() + 9.8
+        for worker in self._workers:
+            worker.join(max(deadline - time.monotonic(), 0))
+            worker.kill()
+
+
+def _work(settings: Settings, listener: socket.socket, to_parent: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent passes it on.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+    from waybill.server.worker import run_worker
+
+    def report(failure: str | None = None) -> None:
+        with contextlib.suppress(BrokenPipeError):  # The parent stops listening once another worker has failed.
+            to_parent.send(failure)
+
+    try:
+        run_worker(settings, listener, report)
+    except (StartFailure, StoreError) as error:
+        report(str(error))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
