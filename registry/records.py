@@ -55,13 +55,15 @@ class Listing(Frozen):
 
     catalog: str
     identifier: str
-    url: str
+    origin: str
 
 
 class Verdict(Frozen):
     """The latest run of the conformance suite."""
 
     passed: bool
+    failed: tuple[str, ...] = ()
+    """The ids of the MUST checks that failed."""
     version: int
     """The version of the card that was serving."""
     ran_at: int
@@ -78,15 +80,19 @@ class AgentRecord(Frozen):
 
     source: Literal["api", "config", "catalog"] = "api"
     listing: Listing | None = None
+    retired: bool = False
+    """Its table, or its catalog's, has left the config file. It is disabled until that comes back."""
     publisher: str | None = None
     """The id of the caller who registered it, unless that was an admin."""
     locked: frozenset[str] = frozenset()
-    """The settings that an admin has decided, which the publisher can no longer change."""
+    """The settings that an admin has decided, which its publisher, file or catalog can no longer change."""
     trusted_host: str | None = None
     binding: Binding | None = None
 
     version: int = 1
-    """Of the card. 0 while a configured agent has never answered, and `card` is a blank."""
+    """Of the card. 0 until a configured agent has answered at its address: `card` is then blank, or an earlier one."""
+    last_version: int = 1
+    """The newest version seen, whether or not it serves."""
     problems: tuple[Departure, ...] = ()
     signature: Signature = Signature()
     held: Held | None = None
@@ -97,6 +103,16 @@ class AgentRecord(Frozen):
     @property
     def has_card(self) -> bool:
         return self.version > 0
+
+    @property
+    def holds_secrets(self) -> bool:
+        """A command's arguments and a URL's query count, since people put keys there."""
+        settings = self.settings
+        return bool(self.binding or settings.auth or settings.mcp or "?" in (settings.url or ""))
+
+    @property
+    def edition(self) -> Edition:
+        return Edition(card=self.card, problems=self.problems, signature=self.signature)
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

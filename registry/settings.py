@@ -16,6 +16,8 @@ Url: TypeAlias = Annotated[str, StringConstraints(max_length=2048), AfterValidat
 Seconds: TypeAlias = Annotated[float, Field(ge=0, le=30 * 86400)]
 Visibility: TypeAlias = Literal["internal", "public"]
 
+SOURCES = frozenset({"url", "card", "mcp"})
+
 
 class Frozen(ApiModel):
     model_config = ConfigDict(frozen=True)
@@ -27,7 +29,7 @@ class McpSource(Frozen):
     command: Annotated[list[str], Field(min_length=1)] | None = None
     """Accepted from the config file only."""
     url: Url | None = None
-    env: dict[str, Secret] = {}
+    env: dict[str, Secret] = Field(default_factory=dict)
     cwd: str | None = None
     tools: list[Line] | None = None
     """The tools to offer. `None` is all of them."""
@@ -45,12 +47,22 @@ class McpSource(Frozen):
 class SignaturePolicy(Frozen):
     require: bool = False
     """Whether a card that is not verified is refused."""
-    keys: Annotated[list[dict[str, Any]], Field(max_length=20)] = []
+    keys: Annotated[tuple[dict[str, Any], ...], Field(max_length=20)] = ()
     """Public JWKs. When there are any, only they are trusted; else the key set on the card's own origin is."""
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _from_text(cls, keys: Any) -> Any:
+        """`keys = { file = "partner.pem" }` in the config file arrives as text: PEM, a JWK or a JWK Set."""
+        if not isinstance(keys, str):
+            return keys
+        from agent_cards.keys import read_keys
+
+        return [key.as_dict(private=False) for key in read_keys(keys)]
 
     @field_validator("keys")
     @classmethod
-    def _public(cls, keys: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _public(cls, keys: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
         if any(key.get("kty") not in ("EC", "RSA", "OKP") or "d" in key for key in keys):
             raise ValueError("each must be a public JWK whose `kty` is EC, RSA or OKP, with no private part")
         return keys
@@ -66,7 +78,7 @@ class AgentOptions(Frozen):
     mcp: McpSource | None = None
 
     auth: Credential | None = None
-    auth_origins: Annotated[list[Url], Field(max_length=20)] = []
+    auth_origins: Annotated[tuple[Url, ...], Field(max_length=20)] = ()
     """Where `auth` may be sent besides the origin of `url`."""
     signature: SignaturePolicy = SignaturePolicy()
 
@@ -83,13 +95,13 @@ class AgentOptions(Frozen):
     @classmethod
     def _from_text(cls, card: Any) -> Any:
         """`card = { file = "card.json" }` in the config file arrives as text."""
-        return from_json(card) if isinstance(card, str) else card
+        return from_json(card, allow_inf_nan=False) if isinstance(card, str) else card
 
 
 class AgentSettings(AgentOptions):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(source is not None for source in (self.url, self.card, self.mcp)) != 1:
+        if sum(getattr(self, name) is not None for name in SOURCES) != 1:
             raise ValueError("give exactly one of `url`, `card` and `mcp`")
         return self
 
@@ -97,6 +109,10 @@ class AgentSettings(AgentOptions):
     def address(self) -> str | None:
         """The URL that was typed, if one was."""
         return self.mcp.url if self.mcp else self.url
+
+    def same_source(self, other: "AgentSettings") -> bool:
+        """Whether both get their card from the same place, and judge it by the same rule."""
+        return all(getattr(self, name) == getattr(other, name) for name in (*SOURCES, "signature"))
 
 
 class CatalogSettings(Frozen):
@@ -106,6 +122,13 @@ class CatalogSettings(Frozen):
     auth: Credential | None = None
     signature: SignaturePolicy = SignaturePolicy()
     approval: bool = False
+
+    @field_validator("auth")
+    @classmethod
+    def _whole(cls, auth: Credential | None) -> Credential | None:
+        if auth and auth.oauth and not auth.oauth.token_url:
+            raise ValueError("needs `oauth.token_url`, since a catalog has no card to declare it")
+        return auth
 
 
 class RegistrySettings(Frozen):

@@ -1,0 +1,81 @@
+"""Where an agent's credential may go, and whether it is the kind that the agent's card asks for."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from agent_cards.model import GRPC, AgentCard, SecurityScheme
+from foundation.credentials import Credential, Location
+from registry.addresses import host_of, origin_of
+from registry.records import AgentRecord, AgentSettings, Binding
+
+
+def bind(settings: AgentSettings, card: AgentCard | None) -> Binding | None:
+    """Ties `auth` to the origins given with it, and fills in what the card says about how to present it."""
+    if settings.auth is None:
+        return None
+    credential = _completed(settings.auth, card) if card else settings.auth
+    if credential.oauth and not credential.oauth.token_url:
+        return None
+    addresses = filter(None, [settings.address, *(_implied(settings, card) if card else ()), *settings.auth_origins])
+    return Binding(credential=credential, origins=tuple(dict.fromkeys(map(origin_of, addresses))))
+
+
+def credential_warnings(record: AgentRecord, endpoint: str | None) -> Iterator[str]:
+    """What will make the agent refuse the gateway's calls to `endpoint`."""
+    card, binding = record.card, record.binding
+    where = f"catalogs.{record.listing.catalog}.auth" if record.listing else "auth"
+    if record.settings.auth and not binding:
+        yield "The card declares no token URL for OAuth client credentials. Give it as `auth.oauth.tokenUrl`."
+        return
+    held = set(binding.credential.kinds if binding else ())
+    wanted = [[_kinds(card.security_schemes.get(name)) for name in each.schemes] for each in card.security_requirements]
+    if wanted and not any(all(held.intersection(kinds) for kinds in together) for together in wanted):
+        choices = dict.fromkeys(" with ".join(kinds[0] for kinds in together) for together in wanted)
+        yield (
+            f"The card needs a credential that the gateway lacks ({', or '.join(choices)}), "
+            f"so the agent will refuse its calls. Give one as `{where}`."
+        )
+    if binding and endpoint and not _covers(binding, endpoint):
+        remedy = "" if record.listing else " If it should be, give `auth` again with that origin in `authOrigins`."
+        yield f"The credential is not sent to {origin_of(endpoint)}: it was not given for that origin.{remedy}"
+
+
+def _implied(settings: AgentSettings, card: AgentCard) -> Iterator[str]:
+    """The endpoints of a card that was handed in. Of a fetched one, only gRPC's own port on the host that was typed."""
+    for interface in card.supported_interfaces:
+        if settings.card is not None:
+            yield interface.url
+        elif settings.url and interface.protocol_binding == GRPC and host_of(interface.url) == host_of(settings.url):
+            scheme, _, target = interface.url.rpartition("://")
+            yield f"{'https' if scheme == 'https' else settings.url.partition(':')[0]}://{target}"
+
+
+def _covers(binding: Binding, endpoint: str) -> bool:
+    spellings = [endpoint] if "://" in endpoint else [endpoint, f"http://{endpoint}", f"https://{endpoint}"]
+    return any(origin_of(spelling) in binding.origins for spelling in spellings)
+
+
+def _kinds(scheme: SecurityScheme | None) -> tuple[str, ...]:
+    """The kinds of credential that meet a scheme, the most fitting first."""
+    if scheme and scheme.api_key_security_scheme:
+        in_authorization = scheme.api_key_security_scheme.name.lower() == "authorization"
+        return ("apiKey", "bearer") if in_authorization else ("apiKey",)
+    if scheme and scheme.http_auth_security_scheme:
+        return ("basic",) if scheme.http_auth_security_scheme.scheme.lower() == "basic" else ("bearer", "oauth")
+    if scheme and scheme.mtls_security_scheme:
+        return ("mtls",)
+    return ("oauth", "bearer") if scheme else ("bearer", "apiKey", "basic", "oauth", "mtls")
+
+
+def _completed(credential: Credential, card: AgentCard) -> Credential:
+    for scheme in card.security_schemes.values():
+        if (key := scheme.api_key_security_scheme) and key.location in ("header", "query", "cookie"):
+            credential = credential.completed(api_key_at=(cast(Location, key.location), key.name))
+        flow = scheme.oauth2_security_scheme.flows.client_credentials if scheme.oauth2_security_scheme else None
+        if flow and _is_token_url(flow.token_url):
+            credential = credential.completed(token_url=flow.token_url)
+    return credential
+
+
+def _is_token_url(url: str) -> bool:
+    return url.startswith(("http://", "https://")) and bool(host_of(url)) and url.isprintable() and len(url) <= 512

@@ -1,0 +1,205 @@
+"""/api/v1/agents."""
+
+import heapq
+from datetime import datetime
+from operator import attrgetter
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+from starlette.responses import Response
+
+from foundation.api import ADMINS, CALLERS, PUBLISHERS, ApiModel, Endpoint, Line, Problem, to_time
+from foundation.callers import Caller
+from registry import policy
+from registry.directory import Registry
+from registry.editions import Difference, differences
+from registry.filters import Filters
+from registry.health import Prober
+from registry.records import AgentRecord, AgentSettings
+from registry.registrar import Registrar
+from registry.settings import SOURCES, AgentOptions, Name
+from registry.status import StatusBoard
+from registry.store import AgentStore
+from registry.views import AgentView, MatchView, Views
+
+AGENT = "/api/v1/agents/{name}"
+_PROBE_SECONDS = 3
+
+
+class NewAgent(AgentSettings):
+    name: Name | None = None
+
+
+class AgentQuery(Filters):
+    q: Annotated[str, StringConstraints(max_length=4000)] = ""
+    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+    cursor: Line = ""
+
+
+class AgentPage(ApiModel):
+    agents: list[AgentView]
+    next: str | None
+
+
+class Approval(ApiModel):
+    version: int | None = None
+    """The held version that was looked at. If another is held by now, nothing is approved."""
+
+
+class VersionView(ApiModel):
+    version: int
+    seen_at: datetime
+    state: str
+    """`serving`, `held`, `replaced`, or `unapproved` for one that was held and never served."""
+    changes: list[Difference]
+    """From the version that served before it."""
+
+
+class VersionList(ApiModel):
+    versions: list[VersionView]
+
+
+def visible(registry: Registry, caller: Caller, name: str) -> AgentRecord:
+    record = registry.named(name)
+    if record is None or not _sees(registry, caller, record):
+        raise Problem(404, f"There is no agent {name[:64]!r} that you may use. `waybill agents list` shows them.")
+    return record
+
+
+def managed(registry: Registry, caller: Caller, name: str) -> AgentRecord:
+    record = visible(registry, caller, name)
+    if not policy.manages(caller, record):
+        raise Problem(403, f"{name} is not yours: a publisher manages only the agents that it registered.")
+    return record
+
+
+def _sees(registry: Registry, caller: Caller, record: AgentRecord) -> bool:
+    return policy.manages(caller, record) or registry.may_use(caller, record)
+
+
+class AgentApi:
+    def __init__(
+        self,
+        registry: Registry,
+        registrar: Registrar,
+        store: AgentStore,
+        board: StatusBoard,
+        views: Views,
+        prober: Prober | None,
+    ) -> None:
+        self._registry = registry
+        self._registrar = registrar
+        self._store = store
+        self._board = board
+        self._views = views
+        self._prober = prober
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("POST", "/api/v1/agents", self.register, PUBLISHERS, status=201),
+            Endpoint("GET", "/api/v1/agents", self.page, CALLERS),
+            Endpoint("GET", AGENT, self.show, CALLERS),
+            Endpoint("PATCH", AGENT, self.change, PUBLISHERS),
+            Endpoint("DELETE", AGENT, self.remove, PUBLISHERS, status=204),
+            Endpoint("POST", AGENT + "/refresh", self.refresh, PUBLISHERS),
+            Endpoint("POST", AGENT + "/approve", self.approve, ADMINS),
+            Endpoint("GET", AGENT + "/versions", self.versions, PUBLISHERS),
+            Endpoint("GET", AGENT + "/versions/{version}", self.original, PUBLISHERS),
+        ]
+
+    async def register(self, caller: Caller, body: NewAgent) -> AgentView:
+        """Registers an agent by its URL, its card or its MCP server."""
+        settings = AgentSettings.model_construct(**{name: value for name, value in body if name != "name"})
+        record = await self._registrar.register(caller, body.name, settings)
+        return await (self._probed(caller, record) if settings.address else self._views.one(caller, record))
+
+    async def page(self, caller: Caller, query: AgentQuery) -> AgentPage:
+        """Lists agents by name or, given `q`, searches them, best match first."""
+        healthy = await self._board.ids_in(query.health) if query.health else None
+        searching = bool(query.q.strip())
+        filtered = not query.model_fields_set.isdisjoint(Filters.model_fields)
+
+        def wanted(record: AgentRecord) -> bool:
+            return (
+                (policy.manages(caller, record) or self._registry.offers(caller, record))
+                and (healthy is None or record.id in healthy)
+                and (not filtered or query.admit(record))
+            )
+
+        if not searching:
+            later = (record for record in self._registry.living() if record.name > query.cursor and wanted(record))
+            records = heapq.nsmallest(query.limit + 1, later, key=attrgetter("name"))
+            views = await self._views.many(caller, records[: query.limit])
+            return AgentPage(agents=views, next=views[-1].name if len(records) > query.limit else None)
+        start = _offset(query.cursor)
+        end = start + query.limit
+        found = await self._registry.search_among(wanted, query.q, end + 1)
+        views = await self._views.many(caller, [record for record, _ in found[start:end]])
+        for view, (_, hit) in zip(views, found[start:end], strict=True):
+            view.match = MatchView(score=round(hit.score, 4), skill=hit.skill_id or None)
+        return AgentPage(agents=views, next=str(end) if len(found) > end else None)
+
+    async def show(self, caller: Caller, name: str) -> AgentView:
+        """Shows an agent."""
+        return await self._views.one(caller, visible(self._registry, caller, name))
+
+    async def change(self, caller: Caller, name: str, body: AgentOptions) -> AgentView:
+        """Changes the settings that are given, and leaves the rest."""
+        record = await self._registrar.change(caller, managed(self._registry, caller, name), body)
+        moved = not body.model_fields_set.isdisjoint(SOURCES | {"auth"})
+        return await (self._probed(caller, record) if moved else self._views.one(caller, record))
+
+    async def remove(self, caller: Caller, name: str) -> None:
+        """Removes an agent. Its running tasks are cancelled, and their history stays."""
+        record = managed(self._registry, caller, name)
+        policy.check_removal(record)
+        await self._registrar.remove(caller, record)
+
+    async def refresh(self, caller: Caller, name: str) -> AgentView:
+        """Fetches an agent's card again, and probes the agent."""
+        record = managed(self._registry, caller, name)
+        try:
+            record = await self._registrar.refresh(caller, record)
+        finally:
+            view = await self._probed(caller, record)
+        return view
+
+    async def approve(self, caller: Caller, name: str, body: Approval) -> AgentView:
+        """Lets the card that is held serve."""
+        record = await self._registrar.approve(caller, managed(self._registry, caller, name), body.version)
+        return await self._probed(caller, record)
+
+    async def versions(self, caller: Caller, name: str) -> VersionList:
+        """Lists the versions of an agent's card, newest first, each with what changed."""
+        record = managed(self._registry, caller, name)
+        states = {record.version: "serving"} | ({record.held.version: "held"} if record.held else {})
+        views, before = [], None
+        for each in await self._store.versions(record.id):
+            state = states.get(each.version, "replaced" if each.served else "unapproved")
+            changes: list[Difference] = differences(before, each.edition) if before else []
+            views.append(VersionView(version=each.version, seen_at=to_time(each.seen_at), state=state, changes=changes))
+            before = each.edition if each.served else before
+        return VersionList(versions=views[::-1])
+
+    async def original(self, caller: Caller, name: str, version: str) -> Response:
+        """Gives one version of an agent's card exactly as it was published."""
+        record = managed(self._registry, caller, name)
+        original = await self._store.original(record.id, int(version)) if _is_number(version) else None
+        if original is None:
+            raise Problem(404, f"{name} has no such version. `waybill agents versions {name}` lists those kept.")
+        return Response(original, media_type="application/json", headers={"X-Content-Type-Options": "nosniff"})
+
+    async def _probed(self, caller: Caller, record: AgentRecord) -> AgentView:
+        if self._prober and record.has_card:
+            await self._prober.probe(record, _PROBE_SECONDS)
+        return await self._views.one(caller, record)
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdecimal() and len(text) <= 9
+
+
+def _offset(cursor: str) -> int:
+    if cursor and not _is_number(cursor):
+        raise Problem(400, "cursor: give the `next` of the page before, with the same `q`.")
+    return int(cursor or 0)

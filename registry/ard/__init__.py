@@ -1,0 +1,1 @@
+"""Agentic Resource Discovery: publishing this gateway's public agents, and following other organisations' catalogs."""

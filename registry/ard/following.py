@@ -1,0 +1,245 @@
+"""Follows the catalogs of the config file: their agents come under a prefix, and leave when they are dropped."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from foundation.api import ADMINS, ApiModel, Endpoint, Problem, to_time
+from foundation.database import StoreUnavailable
+from foundation.outbound import Outbound
+from foundation.schema import now_us
+from registry import policy
+from registry.addresses import host_of, origin_of
+from registry.ard.manifests import CatalogDown, Offer, fetch_offers
+from registry.directory import Registry
+from registry.discovery import shown
+from registry.names import names_for
+from registry.records import AgentRecord, AgentSettings, Binding, Listing
+from registry.registrar import Registrar, draft
+from registry.settings import CatalogSettings
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 8
+_SKIPS_SHOWN = 100
+_LONGEST_PAUSE = 60
+
+
+class Skipped(ApiModel):
+    identifier: str
+    reason: str
+
+
+class CatalogView(ApiModel):
+    """As the node that answers last saw it."""
+
+    name: str
+    url: str
+    agents: int = 0
+    read_at: datetime | None = None
+    error: str | None = None
+    skipped: tuple[Skipped, ...] = ()
+
+
+class CatalogList(ApiModel):
+    catalogs: list[CatalogView]
+
+
+class Catalogs:
+    def __init__(
+        self,
+        tables: Mapping[str, CatalogSettings],
+        registry: Registry,
+        registrar: Registrar,
+        outbound: Outbound,
+        *,
+        base_url: str,
+        limit: int,
+    ) -> None:
+        origins = {origin_of(settings.url) for settings in tables.values()}
+        self._registry = registry
+        self._followed = {
+            name: Catalog(name, settings, registry, registrar, outbound, base_url, origins, limit)
+            for name, settings in tables.items()
+        }
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET", "/api/v1/catalogs", self.show, ADMINS),
+            Endpoint("POST", "/api/v1/catalogs/{name}/refresh", self.refresh, ADMINS),
+        ]
+
+    async def show(self) -> CatalogList:
+        """Lists the catalogs that are followed, with the entries that could not be taken."""
+        return CatalogList(catalogs=[catalog.view() for catalog in self._followed.values()])
+
+    async def refresh(self, name: str) -> CatalogView:
+        """Reads a catalog now."""
+        if name not in self._followed:
+            raise Problem(404, f"No catalog is named {name[:64]!r}. Catalogs are [catalogs.NAME] in the config file.")
+        await self._followed[name].read()
+        return self._followed[name].view()
+
+    async def declare(self) -> None:
+        """Gives imported agents what the config file now says of their catalog, and contacts nobody."""
+        changes = []
+        for record in self._registry.living():
+            if record.listing:
+                catalog = self._followed.get(record.listing.catalog)
+                change = catalog.adopt if catalog and catalog.has_listed(record) else policy.retired
+                if change(record) != record:
+                    changes.append(self._registry.update(record.id, change))
+        await asyncio.gather(*changes)
+
+    async def tried(self) -> None:
+        for catalog in self._followed.values():
+            await catalog.tried.wait()
+
+    async def run(self, every: float) -> None:
+        async with asyncio.TaskGroup() as group:
+            for catalog in self._followed.values():
+                group.create_task(catalog.follow(every))
+
+
+class Catalog:
+    """Each node reads it for itself. The store lets only one of them add an entry."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: CatalogSettings,
+        registry: Registry,
+        registrar: Registrar,
+        outbound: Outbound,
+        base_url: str,
+        followed_origins: set[str],
+        limit: int,
+    ) -> None:
+        origin = origin_of(settings.url)
+        self._name = name
+        self._settings = settings
+        self._registry = registry
+        self._registrar = registrar
+        self._own_agents = f"{base_url}/agents/"
+        self._other_origins = followed_origins - {origin}
+        self._limit = limit
+        self._host = host_of(settings.url)
+        self._binding = Binding(credential=settings.auth, origins=(origin,)) if settings.auth else None
+        self._http = outbound.client(trusted_host=self._host, credential=settings.auth, credential_origins=[origin])
+        self._view = CatalogView(name=name, url=shown(settings.url))
+        self._reading = asyncio.Lock()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self.tried = asyncio.Event()
+
+    def view(self) -> CatalogView:
+        return self._view.model_copy(update={"agents": len(self._imported())})
+
+    def has_listed(self, record: AgentRecord) -> bool:
+        """A catalog that keeps its name but moves to another origin is another organisation."""
+        listing = record.listing
+        return bool(listing and listing.catalog == self._name and listing.origin == origin_of(self._settings.url))
+
+    def adopt(self, record: AgentRecord) -> AgentRecord:
+        settings = self._agent_settings(record.settings.url, record.settings.card)
+        unfit = settings.signature.require and record.signature.status != "verified"
+        record = policy.declared(record, settings).replace(trusted_host=self._host, binding=self._binding)
+        return record.replace(version=0, held=None) if unfit else record
+
+    async def follow(self, every: float) -> None:
+        """A catalog that is down is tried again sooner than one that was read."""
+        pause = 0.5
+        while True:
+            whole = False
+            with contextlib.suppress(StoreUnavailable):
+                whole = await self.read()
+            self.tried.set()
+            if whole and not every:
+                return
+            pause = 0.5 if whole else min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(every if whole else min(pause, every or pause))
+
+    async def read(self) -> bool:
+        async with self._reading:
+            began = now_us()
+            try:
+                offers = await fetch_offers(self._http, self._settings.url, limit=self._limit)
+            except CatalogDown as down:
+                if self._view.error is None:
+                    log.warning("The catalog %s cannot be read, and its agents stay. %s", self._name, down)
+                self._view.error = str(down)
+                return False
+            listed = {offer.identifier for offer in offers}
+            for record in self._registry.living():
+                entry = record.listing
+                # One that another node added after this reading began may be from a later state of the catalog.
+                ours = entry and entry.catalog == self._name and record.created_at < began
+                if entry and ours and not (entry.identifier in listed and self.has_listed(record)):
+                    await self._registrar.remove(None, record)
+            skipped = await self._take_all(offers)
+            self._view.read_at, self._view.error, self._view.skipped = to_time(began), None, skipped[:_SKIPS_SHOWN]
+            return True
+
+    async def _take_all(self, offers: list[Offer]) -> tuple[Skipped, ...]:
+        imported = self._imported()
+        urls = {record.settings.url for record in self._registry.living() if record.listing and not record.retired}
+        skipped: list[Skipped] = []
+
+        async def take(offer: Offer) -> None:
+            try:
+                async with self._slots:
+                    await self._take(offer, imported.get(offer.identifier))
+            except Problem as problem:
+                skipped.append(Skipped(identifier=offer.identifier, reason=problem.detail))
+
+        wanted = []
+        for offer in offers:
+            if offer.identifier not in imported and offer.url and offer.url in urls:
+                skipped.append(Skipped(identifier=offer.identifier, reason="Another entry has brought this agent."))
+            else:
+                urls.add(offer.url)
+                wanted.append(offer)
+        for failure in filter(None, await asyncio.gather(*map(take, wanted), return_exceptions=True)):
+            raise failure
+        return tuple(skipped)
+
+    async def _take(self, offer: Offer, record: AgentRecord | None) -> None:
+        if offer.url is None and offer.card is None:
+            raise Problem(422, "The entry has neither an http(s) `url` nor a card as `data`.")
+        self._check_foreign(offer.url or "")
+        settings = self._agent_settings(offer.url, offer.card)
+        if record is None:
+            await self._import(offer.identifier, settings)
+        elif not (record.has_card and settings.same_source(record.settings)):
+            await self._registrar.move(None, record, policy.declared(record, settings))
+
+    async def _import(self, identifier: str, settings: AgentSettings) -> None:
+        listing = Listing(catalog=self._name, identifier=identifier, origin=origin_of(self._settings.url))
+        record = draft(
+            self._name, settings, source="catalog", listing=listing, trusted_host=self._host, binding=self._binding
+        )
+        obtained = await self._registrar.obtain(record)
+        for interface in obtained.edition.card.supported_interfaces:
+            self._check_foreign(interface.url)
+        try:
+            await self._registrar.admit(None, record, obtained, names_for(identifier.rpartition(":")[2], self._name))
+        except Problem as problem:
+            if problem.status != 409:  # Which means that another node has just added it.
+                raise
+
+    def _check_foreign(self, url: str) -> None:
+        if url.startswith(self._own_agents):
+            raise Problem(422, "This is one of this gateway's own agents.")
+        if origin_of(url) in self._other_origins:
+            raise Problem(422, f"This agent is at {origin_of(url)}, whose own catalog is followed.")
+
+    def _agent_settings(self, url: str | None, card: dict[str, Any] | None) -> AgentSettings:
+        """Always internal, so that no catalog of ours lists it again."""
+        given = self._settings
+        return AgentSettings.model_construct(url=url, card=card, signature=given.signature, approval=given.approval)
+
+    def _imported(self) -> dict[str, AgentRecord]:
+        records = self._registry.living()
+        return {record.listing.identifier: record for record in records if record.listing and self.has_listed(record)}

@@ -1,0 +1,105 @@
+"""Keeps the registry in step with the `[agents]` tables of the config file."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping
+from functools import partial
+
+from foundation.api import Problem
+from foundation.audit import Audit
+from foundation.callers import ADMIN
+from foundation.database import StoreUnavailable
+from registry import policy
+from registry.access import bind
+from registry.directory import Registry
+from registry.records import AgentRecord, AgentSettings
+from registry.registrar import Registrar, draft
+from registry.store import Change, Taken
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 32
+_LONGEST_PAUSE = 15
+
+
+class ConfiguredAgents:
+    def __init__(
+        self, tables: Mapping[str, AgentSettings], registry: Registry, registrar: Registrar, audit: Audit
+    ) -> None:
+        self._tables = tables
+        self._registry = registry
+        self._registrar = registrar
+        self._audit = audit
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self.tried = asyncio.Event()
+        """Set once each has been asked for its card, whether or not it answered."""
+
+    async def declare(self) -> None:
+        """Stores what the file says, and contacts no agent. An agent is known by its name, and so keeps its id."""
+        new = [name for name in self._tables if not self._registry.named(name)]
+        if not all(await asyncio.gather(*map(self._add, new))):
+            await self._registry.catch_up()  # A node that started with this one added some.
+        changes = []
+        for record in self._registry.living():
+            settings = self._tables.get(record.name)
+            if settings and (record.publisher or record.listing):
+                log.error("[agents.%s] is ignored: a publisher or a catalog has that name. Rename it.", record.name)
+            elif settings and _configured(settings, record) != record:
+                changes.append(self._change(record, partial(_configured, settings)))
+            elif not settings and record.source == "config" and not record.retired:
+                log.warning("%s has left the config file, and is disabled. Put it back, or remove it.", record.name)
+                changes.append(self._change(record, policy.retired))
+        await asyncio.gather(*changes)
+
+    async def run(self) -> None:
+        """Fetches each card, and keeps trying those that have never come."""
+        due = [record for record in self._records() if record.settings.card is None or not record.has_card]
+        await asyncio.gather(*(self._try(record, first=True) for record in due))
+        self.tried.set()
+        pause = 0.5
+        while any(not record.has_card for record in self._records()):
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.gather(*(self._try(record) for record in self._records() if not record.has_card))
+
+    def _records(self) -> list[AgentRecord]:
+        records = filter(None, map(self._registry.named, self._tables))
+        return [record for record in records if record.source == "config" and not record.settings.disabled]
+
+    async def _add(self, name: str) -> bool:
+        settings = self._tables[name]
+        try:
+            record = await self._registry.add(
+                draft(name, settings, source="config", trusted_host=policy.trusted_host(ADMIN, settings))
+            )
+        except Taken:
+            return False
+        self._audit.record(None, "agent.register", name, agent_id=record.id, source="config")
+        return True
+
+    async def _change(self, record: AgentRecord, change: Change) -> None:
+        before, after = await self._registry.update(record.id, change)
+        if after is not before:
+            self._audit.record(None, "agent.change", record.name, agent_id=record.id, source="config")
+
+    async def _try(self, record: AgentRecord, *, first: bool = False) -> None:
+        async with self._slots:
+            with contextlib.suppress(StoreUnavailable):
+                try:
+                    await self._registrar.refresh(None, record)
+                except Problem as problem:
+                    if first:
+                        log.warning("[agents.%s] will be tried again. %s", record.name, problem.detail)
+
+
+def _configured(settings: AgentSettings, record: AgentRecord) -> AgentRecord:
+    old = record.settings
+    after = policy.declared(record, settings).replace(source="config")
+    if not settings.same_source(old):
+        # The old card stays for the tasks that are running, but no new task starts until the new one has come.
+        trusted = policy.trusted_host(ADMIN, settings)
+        return after.replace(version=0, held=None, conformance=None, binding=bind(settings, None), trusted_host=trusted)
+    if (settings.auth, settings.auth_origins) != (old.auth, old.auth_origins):
+        return after.replace(binding=bind(settings, record.card if record.has_card else None))
+    return after

@@ -1,0 +1,47 @@
+"""Keeps the search index in step with the records, a slice at a time, so that neither start-up nor a stream waits."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from registry.records import AgentRecord
+from registry.search import Hit, Search
+
+_SLICE_SECONDS = 0.005
+
+
+class Finder:
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._waiting: dict[str, AgentRecord] = {}
+        self._versions: dict[str, int] = {}
+        self._noted = asyncio.Event()
+
+    def note(self, record: AgentRecord) -> None:
+        self._waiting[record.id] = record
+        self._noted.set()
+
+    async def search(self, text: str, allowed: Callable[[str], bool], limit: int) -> list[Hit]:
+        """Finds every agent that was noted before the call."""
+        await self._catch_up()
+        return await self._search.search(text, allowed, limit)
+
+    async def run(self) -> None:
+        while await self._noted.wait():
+            self._noted.clear()
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        while self._waiting:
+            end = time.monotonic() + _SLICE_SECONDS
+            while self._waiting and time.monotonic() < end:
+                self._index(self._waiting.popitem()[1])
+            await asyncio.sleep(0)
+
+    def _index(self, record: AgentRecord) -> None:
+        if record.removed:
+            self._versions.pop(record.id, None)
+            self._search.remove(record.id)
+        elif self._versions.get(record.id) != record.version:
+            self._versions[record.id] = record.version
+            self._search.put(record.id, record.name, record.card)

@@ -1,0 +1,98 @@
+"""Who may change what about an agent, and what its settings become. Each refusal is a `Problem`."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from foundation.api import Problem
+from foundation.callers import Caller, Role
+from registry.addresses import host_of, origin_of
+from registry.records import AgentRecord, AgentSettings
+from registry.settings import SOURCES, AgentOptions
+
+_ADMINS_ONLY = frozenset({"pinned"})
+_OPEN_TO_THE_API = {
+    "config": frozenset({"disabled"}),
+    "catalog": frozenset({"disabled", "follow", "idempotent", "approval", "pinned", "max_tasks", "price_usd"}),
+}
+
+
+def manages(caller: Caller, record: AgentRecord) -> bool:
+    return caller.is_admin or (caller.role is Role.PUBLISHER and caller.id == record.publisher)
+
+
+def trusted_host(caller: Caller, settings: AgentSettings) -> str | None:
+    """A host that an admin typed may be reached whatever `egress` says."""
+    return host_of(settings.address) if caller.is_admin and settings.address else None
+
+
+def check_options(caller: Caller, options: AgentOptions) -> None:
+    if options.mcp and options.mcp.command:
+        raise Problem(400, "`mcp.command` starts a program, so it is accepted from the config file only.")
+    if not caller.is_admin and (reserved := [name for name in _ADMINS_ONLY if getattr(options, name)]):
+        raise Problem(403, f"Only an admin may set {_listed(reserved)}.")
+
+
+def check_removal(record: AgentRecord) -> None:
+    if record.source != "api" and not record.retired:
+        raise Problem(409, f"{_declared(record)}, and would come back. Disable it instead, or take it out there.")
+
+
+def changed(caller: Caller, record: AgentRecord, options: AgentOptions) -> AgentRecord:
+    """The record with the options that were given. Its card and its binding are still the old ones."""
+    given = {name: getattr(options, name) for name in options.model_fields_set}
+    if any(given.get(name) is not None for name in SOURCES):
+        given = dict.fromkeys(SOURCES) | given
+    differing = {name for name, value in given.items() if value != getattr(record.settings, name)}
+    _check_change(caller, record, differing)
+    settings = _settings(dict(record.settings) | given)
+    if settings.auth and "auth" not in given and not _origins(settings) <= _origins(record.settings):
+        raise Problem(400, "A credential goes only where it was given for. Give `auth` again with this, or as null.")
+
+    if caller.is_admin and (record.publisher or record.source != "api"):
+        undecided = {name for name in given if given[name] == AgentOptions.model_fields[name].default}
+        record = record.replace(locked=record.locked.union(given) - undecided)
+    if SOURCES & differing or (caller.is_admin and SOURCES & given.keys()):
+        record = record.replace(trusted_host=trusted_host(caller, settings))
+    return record.replace(settings=settings, conformance=None if SOURCES & differing else record.conformance)
+
+
+def declared(record: AgentRecord, settings: AgentSettings) -> AgentRecord:
+    """The record with the settings of its config table or catalog entry, and an admin's decisions on top."""
+    decided = {name: getattr(record.settings, name) for name in record.locked}
+    return record.replace(settings=settings.model_copy(update=decided), retired=False)
+
+
+def retired(record: AgentRecord) -> AgentRecord:
+    return record.replace(retired=True, settings=record.settings.model_copy(update={"disabled": True}))
+
+
+def _check_change(caller: Caller, record: AgentRecord, names: set[str]) -> None:
+    if record.retired:
+        raise Problem(409, f"{record.name} has left the config file. Put it back there, or remove it.")
+    if record.source != "api" and (closed := names - _OPEN_TO_THE_API[record.source]):
+        raise Problem(409, f"{_declared(record)}, so {_listed(closed)} cannot be changed here.")
+    if not caller.is_admin and (decided := names & record.locked):
+        raise Problem(403, f"An admin has decided {_listed(decided)} for {record.name}. Ask one to change it.")
+
+
+def _settings(fields: dict[str, Any]) -> AgentSettings:
+    try:
+        return AgentSettings(**fields)
+    except ValidationError as error:
+        raise Problem.invalid(error) from None
+
+
+def _origins(settings: AgentSettings) -> set[str]:
+    return {origin_of(address) for address in (settings.address, *settings.auth_origins) if address}
+
+
+def _declared(record: AgentRecord) -> str:
+    place = f"the catalog {record.listing.catalog}" if record.listing else f"[agents.{record.name}] in the config file"
+    return f"{record.name} comes from {place}"
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(f"`{to_camel(name)}`" for name in sorted(names))

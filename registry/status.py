@@ -1,0 +1,117 @@
+"""What the nodes observe about agents: health, the last refresh and repairs. It lives in the database alone."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from sqlalchemy import Connection, select, update
+
+from foundation.database import Database, StoreUnavailable
+from foundation.schema import now_us
+from registry.tables import agent_repairs, agent_status
+
+State: TypeAlias = Literal["unknown", "up", "down", "refused"]
+"""`refused`: the agent answers, but does not accept the gateway's credential."""
+Duty: TypeAlias = Literal["probe", "refresh"]
+
+_FLUSH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State = "unknown"
+    latency_ms: float | None = None
+    probed_at: int | None = None
+    last_error: str | None = None
+    last_error_at: int | None = None
+    refreshed_at: int | None = None
+    refresh_error: str | None = None
+    card_url: str | None = None
+    etag: str | None = None
+    repairs: dict[str, int] = field(default_factory=dict)
+
+
+class StatusBoard:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._repairs: Counter[tuple[str, str]] = Counter()
+
+    async def of(self, ids: Sequence[str]) -> dict[str, Status]:
+        columns = [column for column in agent_status.c if not column.name.endswith("_turn")]
+
+        def query(connection: Connection) -> dict[str, Status]:
+            found = {agent_id: Status() for agent_id in ids}
+            for row in connection.execute(select(*columns).where(agent_status.c.agent_id.in_(ids))).mappings():
+                fields = dict(row)
+                agent_id = fields.pop("agent_id")
+                found[agent_id] = Status(**fields)
+            for repair in connection.execute(select(agent_repairs).where(agent_repairs.c.agent_id.in_(ids))):
+                found[repair.agent_id].repairs[repair.kind] = repair.total
+            return found
+
+        return await self._database.read(query)
+
+    async def ids_in(self, state: State) -> set[str]:
+        query = select(agent_status.c.agent_id).where(agent_status.c.state == state)
+        return await self._database.read(lambda connection: set(connection.scalars(query)))
+
+    async def claim(self, duty: Duty, every: float, most: int) -> list[str]:
+        """The agents that have waited longest for this duty, if `every` seconds. No other node gets the same."""
+        turn, now = agent_status.c[f"{duty}_turn"], now_us()
+        overdue = turn <= now - int(every * 1e6)
+        query = select(agent_status.c.agent_id).where(overdue).order_by(turn).limit(most)
+        due = await self._database.read(lambda connection: connection.scalars(query).all())
+        if not due:
+            return []
+        take = update(agent_status).where(agent_status.c.agent_id.in_(due), overdue).values({turn: now})
+        taken = take.returning(agent_status.c.agent_id)
+        return await self._database.write(lambda connection: list(connection.scalars(taken)))
+
+    async def note_probe(self, agent_id: str, state: State, latency_ms: float | None, error: str | None) -> None:
+        now = now_us()
+        failure = {"last_error": _storable(error), "last_error_at": now} if error else {}
+        await self._note(agent_id, state=state, latency_ms=latency_ms, probed_at=now, probe_turn=now, **failure)
+
+    async def note_refresh(self, agent_id: str, card_url: str | None, etag: str | None) -> None:
+        if not (etag and card_url and etag.isascii() and etag.isprintable()) or "?" in card_url:
+            card_url = etag = None  # A query may hold a secret, and this table is not sealed.
+        await self._note(agent_id, refreshed_at=now_us(), refresh_error=None, card_url=card_url, etag=etag)
+
+    async def note_refresh_error(self, agent_id: str, error: str) -> None:
+        await self._note(agent_id, refresh_error=_storable(error))
+
+    def count_repair(self, agent_id: str, kind: str) -> None:
+        self._repairs[agent_id, kind] += 1
+
+    async def run(self) -> None:
+        """Writes repair counts in batches, so that a repair costs a stream no write of its own."""
+        try:
+            while True:
+                await asyncio.sleep(_FLUSH_SECONDS)
+                await self._flush()
+        finally:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        if not self._repairs:
+            return
+        counts, self._repairs = sorted(self._repairs.items()), Counter()
+        rows = [{"agent_id": agent_id, "kind": kind[:100], "total": total} for (agent_id, kind), total in counts]
+        new = self._database.insert(agent_repairs)
+        add = new.on_conflict_do_update(
+            index_elements=list(agent_repairs.primary_key), set_={"total": agent_repairs.c.total + new.excluded.total}
+        )
+        with contextlib.suppress(StoreUnavailable):  # Counts are advice, and not worth keeping through an outage.
+            await self._database.write(lambda connection: connection.execute(add, rows).close())
+
+    async def _note(self, agent_id: str, **values: Any) -> None:
+        statement = update(agent_status).where(agent_status.c.agent_id == agent_id).values(values)
+        await self._database.write(lambda connection: connection.execute(statement).close())
+
+
+def _storable(text: str) -> str:
+    """An error may quote whatever an agent sent."""
+    return "".join(character if character.isprintable() else " " for character in text[:1000])

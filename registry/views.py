@@ -1,0 +1,202 @@
+"""An agent as the API shows it. Those who manage it see its settings and errors too, though never a secret."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from agent_cards.model import AgentCard, AgentInterface
+from foundation.api import ApiModel, to_time
+from foundation.callers import Caller
+from foundation.egress import EgressDenied
+from foundation.outbound import Outbound
+from registry.access import credential_warnings
+from registry.addresses import host_of
+from registry.directory import Registry
+from registry.editions import Difference, differences
+from registry.policy import manages
+from registry.records import AgentRecord, Departure, SignatureStatus
+from registry.settings import Visibility
+from registry.status import State, Status, StatusBoard
+from registry.storefront import Storefront
+
+
+class HealthView(ApiModel):
+    state: State
+    latency_ms: float | None
+    checked_at: datetime | None
+    last_error: str | None
+    last_error_at: datetime | None
+
+
+class SignatureView(ApiModel):
+    status: SignatureStatus
+    signer: str | None
+    detail: str | None
+
+
+class HeldView(ApiModel):
+    version: int
+    reasons: list[str]
+    changes: list[Difference]
+
+
+class OriginView(ApiModel):
+    catalog: str
+    origin: str
+    identifier: str
+
+
+class ConformanceView(ApiModel):
+    passed: bool
+    failed: list[str]
+    card_version: int
+    ran_at: datetime
+
+
+class MatchView(ApiModel):
+    score: float
+    skill: str | None
+    """The id of the skill that matched best."""
+
+
+class AgentView(ApiModel):
+    id: str
+    name: str
+    url: str
+    """Where callers reach the agent, at the gateway."""
+    card: dict[str, Any]
+    """The agent's own, as 1.0."""
+    card_version: int
+    health: HealthView
+    signature: SignatureView
+    conformance: ConformanceView | None
+    warnings: list[str]
+    problems: list[Departure]
+    """Where the published card departs from the spec."""
+    repairs: dict[str, int]
+    visibility: Visibility
+    disabled: bool
+    source: Literal["api", "config", "catalog"]
+    origin: OriginView | None
+    created_at: datetime
+    updated_at: datetime
+    refreshed_at: datetime | None
+    match: MatchView | None = None
+    publisher: str | None = None
+    held: HeldView | None = None
+    settings: dict[str, Any] | None = None
+    """With `auth` as the kinds of credential that are stored, and the origins that they go to."""
+
+
+class Views:
+    def __init__(
+        self,
+        registry: Registry,
+        board: StatusBoard,
+        storefront: Storefront,
+        outbound: Outbound,
+        choose_interface: Callable[[AgentCard], AgentInterface | None],
+    ) -> None:
+        self._registry = registry
+        self._board = board
+        self._storefront = storefront
+        self._outbound = outbound
+        self._choose_interface = choose_interface
+
+    async def one(self, caller: Caller, record: AgentRecord) -> AgentView:
+        return (await self.many(caller, [record]))[0]
+
+    async def many(self, caller: Caller, records: Sequence[AgentRecord]) -> list[AgentView]:
+        statuses = await self._board.of([record.id for record in records])
+        return [self._view(record, statuses[record.id], manages(caller, record)) for record in records]
+
+    def _view(self, record: AgentRecord, status: Status, managed: bool) -> AgentView:
+        signature, listing = record.signature, record.listing
+        view = AgentView(
+            id=record.id,
+            name=record.name,
+            url=self._storefront.url(record) + "/",  # The JavaScript SDK drops the last segment of one without.
+            card=record.card.to_dict(),
+            card_version=record.version,
+            health=HealthView(
+                state=status.state if record.has_card or not status.refresh_error else "down",
+                latency_ms=status.latency_ms,
+                checked_at=_time(status.probed_at),
+                last_error=(status.last_error if record.has_card else status.refresh_error) if managed else None,
+                last_error_at=_time(status.last_error_at),
+            ),
+            signature=SignatureView(status=signature.status, signer=signature.signer, detail=signature.detail or None),
+            conformance=conformance_view(record),
+            warnings=list(self._warnings(record, status)) if managed else [],
+            problems=list(record.problems),
+            repairs=status.repairs,
+            visibility=record.settings.visibility,
+            disabled=record.settings.disabled,
+            source=record.source,
+            origin=OriginView(catalog=listing.catalog, origin=listing.origin, identifier=listing.identifier)
+            if listing
+            else None,
+            created_at=to_time(record.created_at),
+            updated_at=to_time(record.updated_at),
+            refreshed_at=_time(status.refreshed_at),
+        )
+        if managed:
+            view.publisher, view.settings = record.publisher, _settings(record)
+            if held := record.held:
+                changes = differences(record.edition, held.edition)
+                view.held = HeldView(version=held.version, reasons=list(held.reasons), changes=changes)
+        return view
+
+    def _warnings(self, record: AgentRecord, status: Status) -> Iterator[str]:
+        """What stands in the way of calls first, then what the card's publisher should fix."""
+        name = record.name
+        if record.retired:
+            yield f"It has left the config file, so it is disabled. Put it back, or run `waybill agents remove {name}`."
+        if status.refresh_error:
+            yield status.refresh_error + (" The last good card is serving." if record.has_card else "")
+        if not record.has_card:
+            return
+        if record.held:
+            yield f"A new card is held, for {'; '.join(record.held.reasons)}. See `waybill agents approve {name}`."
+        if not self._registry.is_listed(record):
+            yield f"It is unlisted until it passes the conformance suite: an admin runs `waybill agents test {name}`."
+        if record.signature.status == "invalid":
+            yield f"The card's signature is invalid: {record.signature.detail}."
+        if not record.settings.mcp:
+            yield from self._endpoint_warnings(record)
+        if status.state in ("down", "refused"):
+            yield f"The last probe failed: {status.last_error}"
+        yield from (f"{problem.path}: {problem.message}" for problem in record.problems)
+
+    def _endpoint_warnings(self, record: AgentRecord) -> Iterator[str]:
+        interface = self._choose_interface(record.card)
+        yield from credential_warnings(record, interface.url if interface else None)
+        if interface is None:
+            yield "The card has no interface that this installation can call. gRPC needs the `grpc` extra."
+        elif host_of(interface.url) != record.trusted_host:
+            try:
+                self._outbound.check_url(interface.url if "://" in interface.url else f"https://{interface.url}")
+            except EgressDenied as error:
+                yield f"The agent's endpoint cannot be called: {error}"
+
+
+def conformance_view(record: AgentRecord) -> ConformanceView | None:
+    if (verdict := record.conformance) is None:
+        return None
+    return ConformanceView(
+        passed=verdict.passed, failed=list(verdict.failed), card_version=verdict.version, ran_at=to_time(verdict.ran_at)
+    )
+
+
+def _settings(record: AgentRecord) -> dict[str, Any]:
+    shown = record.settings.model_dump(mode="json", exclude={"auth": True, "card": True, "mcp": {"command"}})
+    for table in (shown, shown["mcp"] or {}):
+        if "?" in (table.get("url") or ""):
+            table["url"] = table["url"].partition("?")[0] + "?…"
+    binding = record.binding
+    shown["auth"] = {"kinds": binding.credential.kinds, "origins": binding.origins} if binding else None
+    return shown
+
+
+def _time(microseconds: int | None) -> datetime | None:
+    return to_time(microseconds) if microseconds else None

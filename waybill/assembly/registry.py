@@ -1,0 +1,158 @@
+"""Builds the registry: the agents in memory, their API and cards, the catalogs, and the background rounds."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from starlette.routing import BaseRoute
+
+from a2a_wire import client
+from a2a_wire.agent import Agent
+from a2a_wire.errors import NotDelivered
+from foundation.api import Endpoint
+from foundation.database import Database
+from foundation.outbound import HttpClient
+from gateway.limits import Limits
+from registry.api import AgentApi
+from registry.ard.following import Catalogs
+from registry.ard.publishing import Publication
+from registry.card_routes import CardRoutes
+from registry.configured import ConfiguredAgents
+from registry.directory import Registry
+from registry.finder import Finder
+from registry.health import Prober
+from registry.records import AgentRecord
+from registry.registrar import Registrar
+from registry.rounds import forget_removed, make_rounds
+from registry.search import open_search
+from registry.signing import Signer
+from registry.sources import CardSources
+from registry.status import StatusBoard
+from registry.store import AgentStore
+from registry.storefront import Storefront, security_schemes
+from registry.views import Views
+from waybill.assembly.trust import Trust
+from waybill.settings import Settings
+
+if TYPE_CHECKING:
+    from adapters.servers.pool import McpServers
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class RegistryPart:
+    registry: Registry
+    registrar: Registrar
+    storefront: Storefront
+    views: Views
+    ready: asyncio.Event
+    """Set once the configured agents and catalogs have been tried."""
+    endpoints: list[Endpoint]
+    routes: list[BaseRoute] = field(default_factory=list)
+
+
+@contextlib.asynccontextmanager
+async def open_registry(
+    settings: Settings, database: Database, trust: Trust, mcp_servers: "McpServers"
+) -> AsyncIterator[RegistryPart]:
+    async with open_search(settings.search) as search:
+        limits, rules, audit = settings.limits, settings.registry, trust.audit
+        store, board, finder = AgentStore(database, trust.vault), StatusBoard(database), Finder(search)
+        connect = partial(_connect, limits, mcp_servers)
+        registry = Registry(
+            store, board, finder, trust.outbound, connect, require_conformance=rules.require_conformance
+        )
+        registrar = Registrar(registry, CardSources(mcp_servers.describe, limits.card_bytes), board, audit)
+        prober = Prober(registry, board, connect, mcp_servers.describe)
+        configured = ConfiguredAgents(settings.agents, registry, registrar, audit)
+        catalogs = Catalogs(
+            settings.catalogs, registry, registrar, trust.outbound, base_url=settings.base_url, limit=limits.body_bytes
+        )
+        signer = Signer(database, trust.vault, audit, settings.base_url)
+        schemes = security_schemes(trust.authenticator.required, trust.authenticator.discovery_urls)
+        storefront = Storefront(settings.base_url, settings.grpc_port, schemes, signer)
+        views = Views(registry, board, storefront, trust.outbound, client.choose_interface)
+
+        for step in (signer.load, registry.load, configured.declare, catalogs.declare):
+            await step()
+        trust.keys.resolve_agents_with(lambda name: record.id if (record := registry.named(name)) else None)
+        registry.on_change(lambda _: trust.keys.bind_pending())
+        registry.on_change(mcp_servers.changed)
+
+        endpoints = [
+            *AgentApi(registry, registrar, store, board, views, prober if rules.probe_seconds else None).endpoints(),
+            *CardRoutes(registry, storefront, signer, settings.default_agent).endpoints(),
+            *Publication(registry, storefront, trust.rates).endpoints(),
+            *catalogs.endpoints(),
+            *signer.endpoints(),
+        ]
+        ready = asyncio.Event()
+        work = {
+            "agent changes": registry.run(),
+            "signing keys": signer.run(),
+            "search index": finder.run(),
+            "repair counts": board.run(),
+            "configured agents": configured.run(),
+            "catalogs": catalogs.run(rules.refresh_seconds),
+            "health probes": make_rounds(registry, board, "probe", rules.probe_seconds, prober.probe),
+            "card refresh": make_rounds(
+                registry, board, "refresh", rules.refresh_seconds, registrar.refresh_if_changed
+            ),
+            "removed agents": forget_removed(registry),
+            "readiness": _announce(ready, configured, catalogs),
+        }
+        async with _running(work):
+            yield RegistryPart(registry, registrar, storefront, views, ready, endpoints)
+
+
+def _connect(
+    limits: Limits, mcp_servers: "McpServers", record: AgentRecord, http: HttpClient, on_repair: Callable[[str], None]
+) -> Agent:
+    if record.settings.mcp:
+        return mcp_servers.connect(record, http)
+    interface = client.choose_interface(record.card)
+    if interface is None:
+        raise NotDelivered("The agent's card has no interface that this installation can call. gRPC needs an extra.")
+    return client.connect(
+        interface,
+        http=http,
+        channels=http.grpc_channel,
+        renew=http.forget_token,
+        on_repair=on_repair,
+        max_event=limits.event_bytes,
+        max_depth=limits.nesting,
+    )
+
+
+async def _announce(ready: asyncio.Event, configured: ConfiguredAgents, catalogs: Catalogs) -> None:
+    """However many agents are silent, they hold a node back no longer than one of them would."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await configured.tried.wait()
+            await catalogs.tried()
+    ready.set()
+
+
+@contextlib.asynccontextmanager
+async def _running(work: Mapping[str, Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(coroutine, name=name) for name, coroutine in work.items()]
+    for task in tasks:
+        task.add_done_callback(_report)
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _report(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and task.exception():
+        log.critical("The task for %s has stopped. Restart the gateway.", task.get_name(), exc_info=task.exception())
