@@ -1,1 +1,71 @@
 """Builds the parts in order, each from the ones before it, and closes them in reverse."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from foundation.api import Endpoint
+from foundation.database import Database
+from foundation.engines import StoreError, postgres_engine, sqlite_engine
+from waybill.assembly.gateway import GatewayPart, open_gateway
+from waybill.assembly.mcp import McpPart, open_mcp, open_mcp_servers
+from waybill.assembly.registry import RegistryPart, open_registry
+from waybill.assembly.trust import Trust, open_trust
+from waybill.locations import STORE
+from waybill.settings import Settings
+
+
+@dataclass
+class Parts:
+    settings: Settings
+    database: Database
+    trust: Trust
+    registry: RegistryPart
+    gateway: GatewayPart
+    mcp: McpPart
+    draining: bool = False
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return [*self.trust.endpoints, *self.registry.endpoints, *self.gateway.endpoints, *self.mcp.endpoints]
+
+    def why_not_ready(self) -> str | None:
+        if self.draining:
+            return "This node is stopping."
+        if not self.database.available:
+            return "The database is unavailable or full."
+        if not self.registry.ready.is_set():
+            return "The configured agents have not all been tried yet."
+        return None
+
+    async def drain(self) -> None:
+        """Turns not ready, ends the open streams, and hands over the unfinished tasks."""
+        self.draining = True
+        self.mcp.drain()
+        await self.gateway.gateway.drain()
+
+
+@contextlib.asynccontextmanager
+async def assemble(settings: Settings) -> AsyncIterator[Parts]:
+    """Raises StoreError if the store or the data folder cannot be used."""
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        try:
+            database = await enter(_database(settings).open())
+            trust = await enter(open_trust(settings, database))
+        except OSError as error:
+            raise StoreError(
+                f"Cannot use {error.filename or settings.data_dir}: {error.strerror}. "
+                "Set `data_dir` to a folder that this user may write."
+            ) from None
+        mcp_servers = await enter(open_mcp_servers(settings))
+        registry = await enter(open_registry(settings, database, trust, mcp_servers))
+        gateway = await enter(open_gateway(settings, database, trust, registry))
+        mcp = await enter(open_mcp(settings, database, trust, registry, gateway))
+        yield Parts(settings, database, trust, registry, gateway, mcp)
+
+
+def _database(settings: Settings) -> Database:
+    if settings.database:
+        return Database(postgres_engine(settings.database.get_secret_value(), settings.durability))
+    return Database(sqlite_engine(settings.data_dir / STORE, settings.durability))

@@ -28,7 +28,6 @@ def command(
     ] = False,
 ) -> None:
     """Run the gateway."""
-    from foundation.engines import StoreError
     from waybill.configuration import load_settings
     from waybill.server.listening import StartFailure, listen, raise_open_file_limit
 
@@ -45,7 +44,7 @@ def command(
                 from waybill.server.worker import run_worker
 
                 run_worker(settings, listener, lambda: _announce(settings))
-    except (StartFailure, StoreError) as error:
+    except StartFailure as error:
         raise Failure(str(error)) from None
 
 

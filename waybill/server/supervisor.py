@@ -12,7 +12,6 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from foundation.engines import StoreError
 from waybill.server.listening import StartFailure
 from waybill.server.logs import configure_logs
 from waybill.settings import Settings
@@ -93,7 +92,7 @@ def _work(settings: Settings, listener: socket.socket, to_parent: Connection) ->
 
     try:
         run_worker(settings, listener, report)
-    except (StartFailure, StoreError) as error:
+    except StartFailure as error:
         report(str(error))
 
 

@@ -13,9 +13,12 @@ from collections.abc import Callable, Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
+from foundation.database import StoreUnavailable
+from foundation.engines import StoreError
+from registry.search import ModelUnavailable
 from waybill.assembly import Parts, assemble
 from waybill.server.application import build_application
-from waybill.server.listening import BACKLOG
+from waybill.server.listening import BACKLOG, StartFailure
 from waybill.server.logs import configure_logs
 from waybill.settings import Settings
 
@@ -26,7 +29,7 @@ STOP_SECONDS = 9.5
 
 
 def run_worker(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Serves until SIGTERM or SIGINT."""
+    """Serves until SIGTERM or SIGINT. Raises StartFailure."""
     configure_logs(settings.log_level)
     loop_factory = uvicorn.Config("", log_config=None).get_loop_factory()
     with asyncio.Runner(loop_factory=loop_factory) as runner:
@@ -35,9 +38,12 @@ def run_worker(settings: Settings, listener: socket.socket, on_ready: Callable[[
 
 async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        parts = await stack.enter_async_context(assemble(settings))
-        if settings.grpc_port:
-            await stack.enter_async_context(_serve_grpc(parts, settings.grpc_port))
+        try:
+            parts = await stack.enter_async_context(assemble(settings))
+            if settings.grpc_port:
+                await stack.enter_async_context(_serve_grpc(parts, settings.grpc_port))
+        except (StoreError, StoreUnavailable, ModelUnavailable, OSError) as error:
+            raise StartFailure(" ".join(str(error).split())) from None
         stopping = _stop_on_signal()
         server = _HttpServer(_http_config(settings, build_application(parts)))
         async with asyncio.TaskGroup() as group:
