@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, NamedTuple, TypeAlias
-
-from gateway.core import Gateway
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from a2a_wire.agent import Agent, Call, Stream
 from a2a_wire.errors import AgentNotFound, InternalError, Unavailable, UnsupportedOperation
@@ -30,6 +28,7 @@ from adapters.tools import arguments, resources
 from adapters.tools.host import Host
 from adapters.tools.outcome import Outcome
 from foundation.database import StoreUnavailable
+from gateway.core import Gateway
 from gateway.delegation.extension import KEY
 from registry.directory import Registry
 from registry.records import AgentRecord
@@ -40,6 +39,12 @@ Progress: TypeAlias = Callable[[TaskStatus], Awaitable[None]]
 class Errand(NamedTuple):
     agent: AgentRecord
     task: Task
+
+    @classmethod
+    def of(cls, agent: AgentRecord, task: Task) -> Self:
+        """Gives the task its agent's name, where the gateway puts it in a listing across agents."""
+        metadata = task.metadata or {}
+        return cls(agent, task.replace(metadata=metadata | {KEY: metadata.get(KEY, {}) | {"agent": agent.name}}))
 
 
 class Errands:
@@ -86,7 +91,7 @@ class Errands:
 
     async def get(self, task_id: str) -> Errand:
         agent = await self._gateway.owner_of(task_id, self.host.caller)
-        return Errand(agent, await self._snapshot(agent, task_id))
+        return Errand.of(agent, await self._snapshot(agent, task_id))
 
     async def wait(self, errand: Errand, seconds: float, *, past_sign_in: bool = False) -> Errand:
         """Until the task rests. With `past_sign_in`, the `auth-required` that it is in now does not count."""
@@ -109,7 +114,7 @@ class Errands:
 
     async def cancel(self, task_id: str) -> Errand:
         agent = await self._gateway.owner_of(task_id, self.host.caller)
-        return Errand(agent, await self._as_caller(agent).cancel_task(CancelRequest(id=task_id), Call()))
+        return Errand.of(agent, await self._as_caller(agent).cancel_task(CancelRequest(id=task_id), Call()))
 
     async def page(self, asked: arguments.ListTasks) -> TaskPage:
         request = ListTasksRequest(
@@ -119,9 +124,11 @@ class Errands:
             page_token=asked.cursor,
             history_length=0,
         )
-        if asked.agent:
-            return await self._as_caller(self.find(asked.agent)).list_tasks(request, Call())
-        return await self._gateway.list_tasks(self.host.caller, request)
+        if asked.agent is None:
+            return await self._gateway.list_tasks(self.host.caller, request)
+        agent = self.find(asked.agent)
+        page = await self._as_caller(agent).list_tasks(request, Call())
+        return page.replace(tasks=[Errand.of(agent, task).task for task in page.tasks])
 
     async def outcome(self, address: resources.Address) -> Outcome:
         return Outcome.of((await self.get(address.task_id)).task)
@@ -149,7 +156,7 @@ class Errands:
             if not isinstance(task, Task):
                 raise InternalError("The gateway did not open the stream with a task.")
             if rests(task.status):
-                return Errand(agent, task)
+                return Errand.of(agent, task)
             # If the gateway is stopping or its store is away, the task goes on, and the host needs its handle.
             with contextlib.suppress(TimeoutError, Unavailable, StoreUnavailable):
                 async with asyncio.timeout_at(deadline):
@@ -161,4 +168,4 @@ class Errands:
                             await self._progress(event.status)
         with contextlib.suppress(Unavailable, StoreUnavailable):
             task = await self._snapshot(agent, task.id)
-        return Errand(agent, task)
+        return Errand.of(agent, task)
