@@ -144,9 +144,9 @@ class Catalog:
 
     def adopt(self, record: AgentRecord) -> AgentRecord:
         settings = self._agent_settings(record.settings.url, record.settings.card)
-        unfit = settings.signature.require and record.signature.status != "verified"
+        unjudged = settings.signature != record.settings.signature
         record = policy.declared(record, settings).replace(trusted_host=self._host, binding=self._binding)
-        return record.replace(version=0, held=None) if unfit else record
+        return record.replace(version=0, held=None) if unjudged else record
 
     async def follow(self, every: float) -> None:
         """A catalog that is down is tried again sooner than one that was read."""

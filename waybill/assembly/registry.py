@@ -34,7 +34,9 @@ from registry.sources import CardSources
 from registry.status import StatusBoard
 from registry.store import AgentStore
 from registry.storefront import Storefront, security_schemes
+from registry.trials import Trials
 from registry.views import Views
+from waybill.assembly.conformance import run_suite
 from waybill.assembly.trust import Trust
 from waybill.settings import Settings
 
@@ -79,6 +81,7 @@ async def open_registry(
         schemes = security_schemes(trust.authenticator.required, trust.authenticator.discovery_urls)
         storefront = Storefront(settings.base_url, settings.grpc_port, schemes, signer)
         views = Views(registry, board, storefront, trust.outbound, client.choose_interface)
+        trials = Trials(database, registry, audit, partial(run_suite, registry, trust.outbound))
 
         for step in (signer.load, registry.load, configured.declare, catalogs.declare):
             await step()
@@ -92,6 +95,7 @@ async def open_registry(
             *Publication(registry, storefront, trust.rates).endpoints(),
             *catalogs.endpoints(),
             *signer.endpoints(),
+            *trials.endpoints(),
         ]
         ready = asyncio.Event()
         work = {
@@ -106,6 +110,7 @@ async def open_registry(
                 registry, board, "refresh", rules.refresh_seconds, registrar.refresh_if_changed
             ),
             "removed agents": forget_removed(registry),
+            "conformance runs": trials.run(),
             "readiness": _announce(ready, configured, catalogs),
         }
         async with _running(work):

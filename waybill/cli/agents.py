@@ -1,6 +1,7 @@
 """`waybill agents`: register, find and manage agents."""
 
 import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -168,6 +169,34 @@ def approve(
             _print_changes(held["changes"])
     agent = client.post(_path(name) + "/approve", {"version": version})
     _report(agent, f"Version {agent['cardVersion']} of {name}'s card is serving.", as_json)
+
+
+@app.command()
+def test(
+    name: Name,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Send the agent no message.")] = False,
+    prompt: Annotated[str | None, typer.Option(help="What to say to the agent.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have the gateway run the conformance suite on an agent. Exits 1 if a MUST fails, 2 if it could not run."""
+    client, path = connect(), _path(name) + "/conformance"
+    run = client.post(path, {"readOnly": read_only, "prompt": prompt})
+    while run["state"] == "running":
+        time.sleep(1)
+        run = client.get(path)
+    if run["state"] == "error":
+        raise Failure(run["error"], exit_code=2)
+    report = run["report"]
+    if as_json:
+        print_json(report)
+    else:
+        if failed := [check for check in report["checks"] if check["verdict"] == "fail"]:
+            print_table(["failed", "level", "detail"], [(each["id"], each["level"], each["detail"]) for each in failed])
+        for remark in report["notes"]:
+            note(remark)
+        counts = ", ".join(f"{count} {standing}" for standing, count in report["counts"].items() if count)
+        say(f"{name}: {run['state']} ({counts}). Messages sent: {report['messagesSent']}.", bold=True)
+    raise typer.Exit(0 if run["state"] == "pass" else 1)
 
 
 @app.command()

@@ -1,0 +1,30 @@
+"""Lets the registry run the conformance suite: through the egress guard, with the agent's own credential."""
+
+from foundation.credentials import Credential
+from foundation.outbound import Outbound
+from registry.directory import Registry
+from registry.records import AgentRecord
+from registry.trials import Judgement, NotJudged, TrialRequest
+
+
+async def run_suite(registry: Registry, outbound: Outbound, record: AgentRecord, request: TrialRequest) -> Judgement:
+    from conformance.clients import Callers
+    from conformance.options import Options, Scenario
+    from conformance.report import CannotRun
+    from conformance.suite import judge
+
+    binding = record.binding
+    ca = binding.credential.tls.ca if binding and binding.credential.tls else None
+    anonymous = outbound.client(  # It proves nothing about itself, but must still trust the agent's private CA.
+        trusted_host=record.trusted_host,
+        credential=Credential.model_validate({"tls": {"ca": ca}}) if ca else None,
+        credential_origins=binding.origins if binding else (),
+    )
+    callers = Callers(anonymous, registry.http(record) if binding and binding.credential.kinds else None)
+    scenario = Scenario(prompt=request.prompt) if request.prompt else Scenario()
+    source = record.settings.url or record.settings.card or {}
+    try:
+        report = await judge(source, callers, Options(scenario=scenario, read_only=request.read_only))
+    except CannotRun as error:
+        raise NotJudged(str(error)) from None
+    return Judgement(tuple(check.id for check in report.checks if check.blocks), report.model_dump(mode="json"))
