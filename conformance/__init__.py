@@ -1,1 +1,5 @@
-"""Judges any A2A endpoint from its raw bytes."""
+"""Judges any live A2A agent from its raw bytes.
+
+`suite.judge` is the way in. `probes` gathers evidence through `transport`, `checks` judges it without I/O, and
+`formats` writes the report.
+"""

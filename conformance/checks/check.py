@@ -1,0 +1,83 @@
+"""What a check is: a requirement, and a pure function that raises `Fail` or `Skip`, or returns for a pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+from conformance.exchange import Exchange, Transcript
+from conformance.protocol import BINDINGS, Error, Interface
+from conformance.report import Level
+
+
+class Fail(Exception):
+    def __init__(self, detail: str, exhibit: Transcript | None = None) -> None:
+        super().__init__(detail)
+        self.exhibit = exhibit
+
+
+class Needs(IntEnum):
+    """How far a run has to go to have evidence for a check."""
+
+    CARD = 0
+    QUESTIONS = 1
+    MESSAGES = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    level: Level
+    section: str | None
+    """In spec 1.0.1; None if only 0.3 asks for it."""
+    legacy_section: str | None
+    """In spec 0.3; None if it asks for no such thing."""
+    requirement: str
+    fix: str
+    needs: Needs
+    bindings: Sequence[str]
+    judge: Callable[[Any], None]
+    """Takes the `Evidence` of one interface or, in `card` and `bindings`, the whole `Dossier`."""
+
+    @property
+    def cited(self) -> str:
+        return self.section or f"0.3: {self.legacy_section}"
+
+    def section_for(self, interface: Interface) -> str | None:
+        """None where the check does not apply."""
+        if interface.binding not in self.bindings:
+            return None
+        return self.legacy_section and f"0.3: {self.legacy_section}" if interface.legacy else self.section
+
+
+def _check(
+    level: Level,
+    check_id: str,
+    sections: tuple[str | None, str | None],
+    requirement: str,
+    *,
+    fix: str,
+    needs: Needs = Needs.MESSAGES,
+    bindings: Sequence[str] = BINDINGS,
+) -> Callable[[Callable[[Any], None]], Check]:
+    return lambda judge: Check(check_id, level, *sections, requirement, fix, needs, bindings, judge)
+
+
+must = partial(_check, Level.MUST)
+should = partial(_check, Level.SHOULD)
+
+
+def require(holds: object, detail: str, exhibit: Transcript | None = None) -> None:
+    if not holds:
+        raise Fail(detail, exhibit)
+
+
+def expect(exchange: Exchange, *errors: Error) -> None:
+    """The call was refused with one of the errors, of which the first is the one to name."""
+    wanted = f"{errors[0].name} ({errors[0].code_in(exchange.interface.binding)})"
+    require(exchange.refused_with(*errors), f"Expected {wanted}, got {exchange.summary}.", exchange)
+
+
+def expect_success(exchange: Exchange) -> None:
+    require(exchange.accepted, f"{exchange.call.op} gave {exchange.summary}.", exchange)

@@ -1,0 +1,154 @@
+"""Push notifications and their configs."""
+
+from conformance.checks.capabilities import PUSH_ON_UNKNOWN_TASK, only_if
+from conformance.checks.check import Fail, Needs, expect, expect_success, must, require
+from conformance.evidence import Evidence, Probe, Skip, Webhook
+from conformance.exchange import Exchange, Transcript
+from conformance.protocol import Encoding, Error, Op
+from conformance.shapes import flaws
+from conformance.views import event_in, push_config_in, push_configs_in
+
+
+def _while_open(seen: Evidence, probe: Probe) -> Exchange:
+    """A config need only last as long as its task, so replies count only if the task outlived them."""
+    reply = seen[probe]
+    if seen.task(Probe.GET_BEFORE_CANCEL).finished:
+        raise Skip("The task ended too soon. Give the scenario a `long` prompt.")
+    return reply
+
+
+def _deliveries(seen: Evidence) -> list[tuple[Webhook, Transcript]]:
+    found = [(webhook, delivery) for webhook in seen.webhooks for delivery in webhook.deliveries]
+    return seen.some(found, seen.omitted.get(Probe.PUSH_KEEP, "No notification arrived."))
+
+
+@must(
+    "push.create",
+    ("3.1.7", "7.5"),
+    "Creating a config returns it, with an id.",
+    fix="Store the config and return it with its id and URL.",
+)
+def create(seen: Evidence) -> None:
+    reply = _while_open(seen, Probe.PUSH_CREATE)
+    if not reply.accepted and not reply.crashed:
+        raise Skip(f"The agent refused the suite's webhook with {reply.refusal}, as it may.")
+    expect_success(reply)
+    config = push_config_in(reply.result)
+    require(config.id or seen.interface.legacy, "The config has no id.", reply)
+    require(config.url == reply.call.params["url"], "The config has another URL.", reply)
+
+
+@must("push.get", ("3.1.8", "7.6"), "A config can be read back.", fix="Keep the config until the task ends.")
+def get(seen: Evidence) -> None:
+    reply = _while_open(seen, Probe.PUSH_GET)
+    expect_success(reply)
+    url = seen[Probe.PUSH_CREATE].call.params["url"]
+    require(push_config_in(reply.result).url == url, "The config does not have the URL that was set.", reply)
+
+
+@must("push.list", ("3.1.9", "7.7"), "A task's configs are all listed.", fix="Return every config of the task.")
+def listed(seen: Evidence) -> None:
+    reply = _while_open(seen, Probe.PUSH_LIST)
+    expect_success(reply)
+    urls = [config.url for config in push_configs_in(reply.result)]
+    require(seen[Probe.PUSH_CREATE].call.params["url"] in urls, "The new config is not listed.", reply)
+
+
+@must(
+    "push.delete",
+    ("3.1.8, 3.1.10", "7.8"),
+    "A deleted config is gone; in 1.0, asking for it gets TaskNotFoundError.",
+    fix="Remove the config, and answer TaskNotFoundError for one that does not exist.",
+)
+def delete(seen: Evidence) -> None:
+    expect_success(_while_open(seen, Probe.PUSH_DELETE))
+    after = seen[Probe.PUSH_GET_DELETED]
+    require(not after.accepted, "The config is still there.", after)
+    if not seen.interface.legacy:
+        expect(after, Error.TASK_NOT_FOUND)
+
+
+@must(
+    "push.delete-twice",
+    ("3.1.10", None),
+    "Deleting a config again succeeds again.",
+    fix="Treat a config that is already gone as deleted.",
+)
+def delete_twice(seen: Evidence) -> None:
+    expect_success(_while_open(seen, Probe.PUSH_DELETE_AGAIN))
+
+
+@must(
+    "push.unknown-task",
+    ("3.1.7", None),
+    "Config operations on a task that does not exist get TaskNotFoundError.",
+    fix="Look the task up first, in all four operations.",
+    needs=Needs.QUESTIONS,
+)
+def unknown_task(seen: Evidence) -> None:
+    only_if(seen.card.capabilities.push_notifications, True, "push notifications")
+    for each in seen.any_of(*PUSH_ON_UNKNOWN_TASK):
+        # The agent may look at the URL first, and refuse it.
+        if each.call.op is not Op.PUSH_CREATE or not each.refused_with(Error.INVALID_PARAMS):
+            expect(each, Error.TASK_NOT_FOUND)
+
+
+@must(
+    "push.delivery",
+    ("4.3.3", "7.5"),
+    "Each webhook is called when its task changes.",
+    fix="Post updates to every config, sent with the message or later. If they are only slow, raise --grace.",
+)
+def delivery(seen: Evidence) -> None:
+    due = (webhook for webhook in seen.webhooks if webhook.due)
+    for webhook in seen.some(due, seen.omitted.get(Probe.PUSH_KEEP, "No task changed while it had a webhook.")):
+        setup = next(each for each in seen.log if webhook.url in each.request)
+        require(webhook.deliveries, f"Nothing reached {webhook.url} within {seen.options.grace:g} s.", setup)
+
+
+@must(
+    "push.payload",
+    ("4.3.3", None),
+    "A notification is one StreamResponse about the task, in JSON.",
+    fix='Post {"statusUpdate": …} or another single stream event, as application/a2a+json.',
+)
+def payload(seen: Evidence) -> None:
+    for webhook, posted in _deliveries(seen):
+        frame = posted.frames[0]
+        require(not frame.problem, f"The body cannot be read: {frame.problem}.", posted)
+        json_types = ("application/a2a+json", "application/json")
+        require(posted.media_type in json_types, f"Content-Type is {posted.media_type or 'missing'}.", posted)
+        for flaw in flaws(Encoding.V1, Op.STREAM, frame.json):
+            raise Fail(f"In the notification, {flaw.text}.", posted)
+        event = event_in(frame.json)
+        require(event and event.task_id in ("", webhook.task_id), "The notification is about another task.", posted)
+
+
+@must(
+    "push.authentication",
+    ("4.3.3, 13.2", None),
+    "A notification carries the credentials from its config.",
+    fix="Send Authorization, made of the config's authentication scheme and credentials.",
+)
+def authentication(seen: Evidence) -> None:
+    for webhook, posted in _deliveries(seen):
+        scheme, _, credential = posted.headers.get("authorization", "").partition(" ")
+        right = scheme.lower() == "bearer" and credential == webhook.credential
+        require(right, f"The Authorization header is {'wrong' if scheme else 'missing'}.", posted)
+
+
+@must(
+    "push.stops",
+    ("3.1.10", None),
+    "A deleted webhook is not called again.",
+    fix="Read the task's configs afresh for each notification.",
+)
+def stops(seen: Evidence) -> None:
+    _while_open(seen, Probe.PUSH_KEEP)
+    task_id = seen.task(Probe.GET_BEFORE_CANCEL).task_id
+    if seen.deleted_webhook is None or not any(hook.task_id == task_id for hook, _ in _deliveries(seen)):
+        raise Skip("No notification was sent after the deletion.")
+    for posted in seen.deleted_webhook.deliveries:
+        # Earlier updates may have been on their way already. The end came after the deletion.
+        event = event_in(posted.frames[0].json)
+        require(not (event and event.finished), "The deleted webhook was told of the task's end.", posted)

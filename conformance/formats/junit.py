@@ -1,0 +1,35 @@
+"""JUnit XML: a suite for each interface, a case for each check. Only what fails the run is a failure."""
+
+from xml.etree import ElementTree
+
+from conformance.report import Outcome, Report, Result, Verdict
+
+
+def write(report: Report) -> str:
+    root = ElementTree.Element("testsuites", name=f"A2A conformance: {report.agent}", time=str(report.seconds))
+    suites: dict[str, ElementTree.Element] = {}
+    for result in report.checks:
+        nowhere = Outcome(interface="agent", section=result.section, verdict=Verdict.SKIP, detail=result.detail)
+        for outcome in result.outcomes or [nowhere]:
+            if outcome.interface not in suites:
+                suites[outcome.interface] = ElementTree.SubElement(root, "testsuite", name=outcome.interface)
+            _add_case(suites[outcome.interface], result, outcome)
+    for element in (root, *suites.values()):
+        for count, tag in ("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped"), ("errors", "error"):
+            element.set(count, str(len(list(element.iter(tag)))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _add_case(suite: ElementTree.Element, result: Result, outcome: Outcome) -> None:
+    case = ElementTree.SubElement(suite, "testcase", classname=outcome.interface, name=result.id)
+    if outcome.verdict is Verdict.SKIP:
+        ElementTree.SubElement(case, "skipped", message=outcome.detail)
+    elif outcome.verdict is Verdict.FAIL:
+        heading = f"{result.level}, spec {outcome.section}: {result.requirement}"
+        story = "\n\n".join(filter(None, [heading, outcome.request, outcome.reply, f"Fix: {result.fix}"]))
+        if result.blocks:
+            ElementTree.SubElement(case, "failure", message=outcome.detail, type=result.level.value).text = story
+        else:
+            excuse = "SHOULD not met" if result.waiver is None else f"Waived ({result.waiver})"
+            ElementTree.SubElement(case, "skipped", message=f"{excuse}: {outcome.detail}").text = story

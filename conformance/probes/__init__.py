@@ -1,0 +1,1 @@
+"""Gathers evidence, with as few messages as will do. Nothing here judges."""

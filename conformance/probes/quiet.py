@@ -1,0 +1,75 @@
+"""Requests that carry no message, and so can start no work."""
+
+import json
+
+from conformance.evidence import Probe, Skip
+from conformance.probes.session import Session, new_id
+from conformance.protocol import GRPC, JSONRPC, Op
+
+
+async def knock(session: Session) -> None:
+    """Asks for a task that does not exist. Raises Skip if the reply shows that nothing more can be learnt."""
+    seen = session.seen
+    reply = await session.ask(Probe.GET_UNKNOWN, Op.GET, {"id": new_id()})
+    if not reply.answered:
+        raise Skip(f"{seen.interface.url} could not be reached: {reply.broke}.")
+    if reply.denied and session.callers.first:
+        raise Skip(
+            f"{seen.interface.url} refused the request with {reply.refusal}. Check the credential; it is sent only"
+            " to the card's own host and to each --also-host."
+        )
+    if reply.denied:
+        raise Skip(f"{seen.interface.url} asks for a credential. Pass --bearer or --header.")
+    if reply.throttled:
+        raise Skip(f"{seen.interface.url} is limiting the rate of requests. Try again later.")
+    if reply.unimplemented or (reply.frames and reply.frames[0].problem):
+        raise Skip(f"{seen.interface.url} does not answer in {seen.interface.dialect}: it gave {reply.summary}.")
+    seen.usable = True
+
+
+async def unknown_things(session: Session) -> None:
+    task = {"id": new_id()}
+    await session.ask(Probe.CANCEL_UNKNOWN, Op.CANCEL, task)
+    await session.ask(Probe.SUBSCRIBE_UNKNOWN, Op.SUBSCRIBE, task)
+    config = {"taskId": task["id"], "id": new_id()}
+    await session.ask(Probe.PUSH_GET_UNKNOWN, Op.PUSH_GET, config)
+    await session.ask(Probe.PUSH_LIST_UNKNOWN, Op.PUSH_LIST, {"taskId": task["id"]})
+    await session.ask(Probe.PUSH_DELETE_UNKNOWN, Op.PUSH_DELETE, config)
+    if session.receiver:
+        await session.ask(Probe.PUSH_CREATE_UNKNOWN, Op.PUSH_CREATE, session.receiver.webhook().config | config)
+    await session.ask(Probe.EXTENDED_CARD, Op.EXTENDED_CARD, {})
+
+    if session.seen.interface.binding == GRPC:
+        session.omit("Protobuf itself passes over unknown fields.", Probe.UNKNOWN_FIELD)
+    else:
+        await session.ask(Probe.UNKNOWN_FIELD, Op.CANCEL, {**task, "fieldFromALaterVersion": True})
+    headers = session.line.declaring("urn:waybill:conformance:unknown:v1")
+    await session.ask(Probe.UNKNOWN_EXTENSION, Op.GET, task, headers=headers)
+
+
+async def malformed_jsonrpc(session: Session) -> None:
+    if session.seen.interface.binding != JSONRPC:
+        return
+    get = "tasks/get" if session.seen.interface.legacy else Op.GET.value
+    bodies = {
+        Probe.NOT_JSON: '{"jsonrpc": "2.0", "id": 1, "method"',
+        Probe.NOT_A_REQUEST: json.dumps({"jsonrpc": "2.0", "id": 1}),
+        Probe.UNKNOWN_METHOD: json.dumps({"jsonrpc": "2.0", "id": 1, "method": "NoSuchMethod", "params": {}}),
+        Probe.BAD_PARAMS: json.dumps({"jsonrpc": "2.0", "id": 1, "method": get, "params": {}}),
+    }
+    for probe, body in bodies.items():
+        await session.ask(probe, Op.GET, {}, body=body.encode())
+
+
+async def versions(session: Session) -> None:
+    if session.seen.interface.legacy:
+        return
+    for probe, version in (Probe.VERSION_UNKNOWN, "99.0"), (Probe.VERSION_PATCH, "1.0.99"), (Probe.VERSION_ABSENT, ""):
+        await session.ask(probe, Op.GET, {"id": new_id()}, headers={"A2A-Version": version})
+
+
+async def listings(session: Session) -> None:
+    if session.seen.interface.legacy:
+        return
+    await session.ask(Probe.LIST, Op.LIST, {"pageSize": 5, "historyLength": 0})
+    await session.ask(Probe.LIST_BAD_SIZE, Op.LIST, {"pageSize": -1})

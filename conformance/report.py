@@ -1,0 +1,93 @@
+"""The result of a run. It holds no credential and no control character, so it can be stored and shown as it is."""
+
+from collections import Counter
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic.alias_generators import to_camel
+
+
+class CannotRun(Exception):
+    """Nothing could be judged. The text says why, and what to do next."""
+
+
+class Level(StrEnum):
+    MUST = "MUST"
+    SHOULD = "SHOULD"
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True)
+
+
+class Outcome(_Model):
+    """One check on one interface, or on the agent as a whole."""
+
+    interface: str
+    section: str
+    verdict: Verdict
+    detail: str = ""
+    request: str = ""
+    reply: str = ""
+
+
+class Result(_Model):
+    """One check. It fails if it failed anywhere, and passes if it passed somewhere and failed nowhere."""
+
+    id: str
+    level: Level
+    section: str
+    verdict: Verdict
+    detail: str
+    requirement: str
+    fix: str
+    waiver: str | None = None
+    outcomes: list[Outcome]
+
+    @property
+    def blocks(self) -> bool:
+        return self.verdict is Verdict.FAIL and self.level is Level.MUST and self.waiver is None
+
+    @property
+    def standing(self) -> str:
+        """The verdict, with failures told apart: `fail` (a MUST), `warn` (a SHOULD) and `waived`."""
+        if self.verdict is not Verdict.FAIL or self.blocks:
+            return self.verdict.value
+        return "warn" if self.waiver is None else "waived"
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.verdict is Verdict.FAIL]
+
+
+class Report(_Model):
+    agent: str
+    source: str
+    started_at: datetime
+    seconds: float
+    read_only: bool
+    interfaces: list[str]
+    messages_sent: int
+    """Every message, those that the agent was meant to refuse included."""
+    messages_accepted: int
+    notes: list[str]
+    checks: list[Result]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """No MUST failed, waivers aside."""
+        return not any(result.blocks for result in self.checks)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(result.standing for result in self.checks)
+        return {standing: found[standing] for standing in ("pass", "fail", "warn", "waived", "skip")}

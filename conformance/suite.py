@@ -1,0 +1,151 @@
+"""A whole run: find the card, probe each interface, judge, report."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from typing import Any, Final
+
+from agent_cards.model import AgentCard
+from conformance.checks import CHECKS, matching
+from conformance.checks.check import Check, Needs
+from conformance.clients import Callers, host_of, is_loopback
+from conformance.evidence import CardCopy, Dossier, Evidence
+from conformance.options import Options
+from conformance.probes.card import CardFinder
+from conformance.probes.receiver import open_receiver
+from conformance.probes.session import Session
+from conformance.probes.visit import visit
+from conformance.protocol import BINDINGS, Interface
+from conformance.redaction import Secrets
+from conformance.report import CannotRun, Report
+from conformance.transport.line import Line
+from conformance.verdicts import labels, result_of
+
+_MOST_INTERFACES: Final = 12
+_JUDGED_AS: Final = {"1.0": "1.0", "0.3": "0.3", "0.2": "0.3"}
+
+
+async def judge(
+    source: str | Mapping[str, Any],
+    callers: Callers,
+    options: Options | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    """Judges the agent at a URL (its card's, or one that the card is below), or the one that a card describes.
+
+    Raises CannotRun if nothing could be judged.
+    """
+    secrets = Secrets()
+    try:
+        return await _judge(source, callers, options or Options(), progress, secrets)
+    except CannotRun as error:
+        raise CannotRun(secrets.clean(str(error))) from None
+
+
+async def _judge(
+    source: str | Mapping[str, Any],
+    callers: Callers,
+    options: Options,
+    progress: Callable[[int, int], None],
+    secrets: Secrets,
+) -> Report:
+    started_at, clock = datetime.now(UTC), time.monotonic()
+    chosen = {check.id for pattern in options.only for check in _named(pattern)}
+    checks = [check for check in CHECKS if check.id in chosen or not chosen]
+    waivers = {check.id: reason for pattern, reason in options.waivers.items() for check in _named(pattern)}
+    needs = max(check.needs for check in checks)
+    options = options.model_copy(update={"read_only": options.read_only or needs < Needs.MESSAGES})
+
+    dossier = Dossier(await CardFinder(callers, secrets, options.timeout).find(source))
+    card = next((copy.reading.card for copy in dossier.cards if copy.reading.card), None)
+    notes = []
+    if card is None:
+        notes.append("The card cannot be used, so no interface was judged.")
+    elif needs > Needs.CARD:
+        notes += await _gather(dossier, card, callers, options, progress, secrets)
+
+    sent = [each for seen in dossier.interfaces for each in seen.log if each.call.op.sends]
+    return Report(
+        agent=secrets.clean(card.name if card else "An agent with no usable card", 200),
+        source=secrets.clean((dossier.cards[0].url or "a given card").partition("?")[0]),
+        started_at=started_at,
+        seconds=round(time.monotonic() - clock, 2),
+        read_only=options.read_only,
+        interfaces=[secrets.clean(label) for label in labels(dossier)],
+        messages_sent=len(sent),
+        messages_accepted=sum(each.accepted for each in sent),
+        notes=[secrets.clean(note) for note in dict.fromkeys(notes)],
+        checks=[result_of(check, dossier, secrets, waivers.get(check.id)) for check in checks],
+    )
+
+
+def _named(pattern: str) -> list[Check]:
+    if found := matching(pattern):
+        return found
+    close = get_close_matches(pattern, [check.id for check in CHECKS], n=1)
+    advice = f"Did you mean {close[0]}?" if close else "`waybill conformance --list` shows them all."
+    raise CannotRun(f"No check is called {pattern!r}. {advice}")
+
+
+async def _gather(
+    dossier: Dossier,
+    card: AgentCard,
+    callers: Callers,
+    options: Options,
+    progress: Callable[[int, int], None],
+    secrets: Secrets,
+) -> list[str]:
+    """Fills the dossier in. Returns what the reader should know besides the verdicts."""
+    notes: list[str] = []
+    required = [extension.uri for extension in card.capabilities.extensions if extension.required]
+    if required:
+        notes.append("The suite declared the extensions that the card requires, without implementing them.")
+    lines = []
+    for interface in _interfaces(dossier.cards, notes):
+        try:
+            lines.append(Line(interface, options, secrets, required))
+        except ImportError:
+            notes.append(f"{interface.dialect} was not judged: install a2a-waybill[grpc].")
+    if not lines:
+        raise CannotRun(" ".join(["The card declares no interface that can be judged.", *notes]))
+
+    local = [options.webhook_url is not None or is_loopback(host_of(line.interface.url)) for line in lines]
+    async with AsyncExitStack() as stack:
+        wanted = any(local) and not options.read_only
+        receiver = await stack.enter_async_context(open_receiver(options)) if wanted else None
+        dossier.interfaces = [Evidence(line.interface, card, options) for line in lines]
+        sessions = [
+            Session(seen, line, callers, receiver if reaches else None)
+            for seen, line, reaches in zip(dossier.interfaces, lines, local, strict=True)
+        ]
+        if left := await visit(sessions, progress):
+            notes.append(f"These tasks could not be canceled, and may still be running: {', '.join(left)}.")
+
+    if not any(seen.usable for seen in dossier.interfaces):
+        raise CannotRun(dossier.interfaces[0].stopped)
+    notes += [f"{seen.interface.dialect}: {seen.stopped}" for seen in dossier.interfaces if seen.stopped]
+    if any(each.call.op.sends and not each.answered for seen in dossier.interfaces for each in seen.log):
+        notes.append("A message got no answer in time. If it started a task, that task may still be running.")
+    return notes
+
+
+def _interfaces(copies: Sequence[CardCopy], notes: list[str]) -> Iterator[Interface]:
+    declared = [each for copy in copies if copy.reading.card for each in copy.reading.card.supported_interfaces]
+    found: dict[Interface, Interface] = {}
+    for each in declared:
+        version = _JUDGED_AS.get(each.protocol_version)
+        if version is None or each.protocol_binding not in BINDINGS:
+            notes.append(
+                f"{each.protocol_binding} {each.protocol_version} was not judged: the suite does not speak it."
+            )
+            continue
+        if version != each.protocol_version:
+            notes.append(f"An interface in version {each.protocol_version} was judged as {version}.")
+        tenant = each.tenant if version == "1.0" else ""
+        same = Interface(each.url.rstrip("/"), each.protocol_binding, version, tenant)
+        found.setdefault(same, Interface(each.url, each.protocol_binding, version, tenant))
+    if len(found) > _MOST_INTERFACES:
+        notes.append(f"Only the first {_MOST_INTERFACES} of {len(found)} interfaces were judged.")
+    yield from list(found.values())[:_MOST_INTERFACES]

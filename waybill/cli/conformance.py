@@ -1,0 +1,196 @@
+"""`waybill conformance`: judge any live A2A agent. It needs no server."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from waybill.cli.output import Failure, JsonOption, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from conformance.options import Options
+    from conformance.report import Report
+
+_CANNOT_RUN = 2
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+
+
+def _option(text: str, metavar: str, **more: Any) -> Any:
+    return typer.Option(help=text, metavar=metavar, show_default=False, **more)
+
+
+def command(
+    url: Annotated[str | None, typer.Argument(help="The agent's address, or its card's.", metavar="URL")] = None,
+    bearer: Annotated[str | None, _option("A bearer token.", "TOKEN", envvar="A2A_BEARER")] = None,
+    header: Annotated[list[str] | None, _option("A credential header, or A2A_HEADER.", "'NAME: VALUE'")] = None,
+    other_bearer: Annotated[
+        str | None, _option("A second caller's token, to test isolation.", "TOKEN", envvar="A2A_OTHER_BEARER")
+    ] = None,
+    other_header: Annotated[
+        list[str] | None, _option("A second caller's header, or A2A_OTHER_HEADER.", "'NAME: VALUE'")
+    ] = None,
+    also_host: Annotated[
+        list[str] | None, _option("Another host of the agent's, to trust and send credentials to.", "HOST")
+    ] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Send no message, so start no work.")] = False,
+    prompt: Annotated[str | None, _option("A message that the agent completes quickly.", "TEXT")] = None,
+    scenario: Annotated[
+        Path | None, _option("A TOML file of prompts that draw a question, a long task or a failure.", "FILE")
+    ] = None,
+    only: Annotated[list[str] | None, _option("Run only this check, group or pattern.", "CHECK")] = None,
+    waive: Annotated[list[str] | None, _option("Let this check fail, for this reason.", "CHECK=REASON")] = None,
+    timeout: Annotated[float, typer.Option(help="The limit for one request.", metavar="SECONDS")] = 30,
+    grace: Annotated[float, typer.Option(help="The limit for what is due at once.", metavar="SECONDS")] = 5,
+    webhook_url: Annotated[str | None, _option("Where a remote agent can reach the push receiver.", "URL")] = None,
+    webhook_listen: Annotated[str, typer.Option(help="Where it listens.", metavar="HOST:PORT")] = "127.0.0.1:0",
+    junit: Annotated[Path | None, _option("Also write JUnit XML.", "FILE")] = None,
+    html: Annotated[Path | None, _option("Also write an HTML page.", "FILE")] = None,
+    as_json: JsonOption = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show passes, and each failure in full.")] = False,
+    show_list: Annotated[bool, typer.Option("--list", help="List the checks and exit.")] = False,
+) -> None:
+    """Judge a live agent against the A2A spec.
+
+    Exits 0 if no MUST failed, 1 if one did, and 2 if the agent could not be judged.
+    """
+    import asyncio
+
+    from conformance.checks import CHECKS
+
+    if show_list:
+        rows = [(each.id, each.level.value, each.cited, each.requirement) for each in CHECKS]
+        columns = ("id", "level", "section", "requirement")
+        if as_json:
+            return print_json({"checks": [dict(zip(columns, row, strict=True)) for row in rows]})
+        return print_table(columns, rows)
+    if not url:
+        raise Failure("Give the agent's URL, as in `waybill conformance https://agent.example.com`.", _CANNOT_RUN)
+    for path in filter(None, (junit, html)):
+        if path.is_dir() or not path.parent.is_dir():
+            raise Failure(f"Cannot write {path}. Name a file in a folder that exists.", _CANNOT_RUN)
+
+    host, _, port = webhook_listen.rpartition(":")
+    options = _options(
+        scenario=_scenario(scenario) | ({} if prompt is None else {"prompt": prompt}),
+        read_only=read_only,
+        only=[pattern for listed in only or () for pattern in listed.split(",")],
+        waivers={name: reason or "no reason given" for name, _, reason in (w.partition("=") for w in waive or ())},
+        timeout=timeout,
+        grace=grace,
+        webhook_url=webhook_url,
+        webhook_host=host.strip("[]") or "127.0.0.1",
+        webhook_port=port,
+    )
+    credentials = _headers(bearer, header, "A2A_HEADER"), _headers(other_bearer, other_header, "A2A_OTHER_HEADER")
+    if credentials[1] and credentials[0] == credentials[1]:
+        raise Failure("Both callers have the same credential. Isolation takes two different ones.", _CANNOT_RUN)
+    with _progress() as progress:
+        report = asyncio.run(_run(url.strip(), also_host or [], credentials, options, progress))
+    _publish(report, junit=junit, html=html, as_json=as_json, verbose=verbose)
+    raise typer.Exit(0 if report.passed else 1)
+
+
+async def _run(
+    url: str,
+    also: list[str],
+    credentials: tuple[dict[str, str], dict[str, str]],
+    options: "Options",
+    progress: Callable[[int, int], None],
+) -> "Report":
+    from conformance.clients import Callers, WithHeaders, host_of, is_loopback
+    from conformance.report import CannotRun
+    from conformance.suite import judge
+    from foundation.egress import EgressSettings
+    from foundation.outbound import Outbound
+
+    host = host_of(url)
+    if "://" not in url:
+        url = f"{'http' if is_loopback(host) else 'https'}://{url}"
+    hosts = {host, *map(host_of, also), *(_LOOPBACK if host in _LOOPBACK else ())}
+    try:
+        egress = EgressSettings(allow=sorted(hosts))
+    except ValueError:
+        raise Failure("That address names no host. Give one such as https://agent.example.com.", _CANNOT_RUN) from None
+    async with Outbound(egress) as outbound:
+        client, tls_only = outbound.client(trusted_host=host), url.lower().startswith("https:")
+        first, second = (WithHeaders(client, each, hosts, tls_only=tls_only) if each else None for each in credentials)
+        try:
+            return await judge(url, Callers(client, first, second), options, progress)
+        except CannotRun as error:
+            raise Failure(str(error), _CANNOT_RUN) from None
+
+
+def _options(**given: Any) -> "Options":
+    from pydantic import ValidationError
+
+    from conformance.options import Options, Scenario
+
+    try:
+        return Options(**given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        if name != "scenario":
+            flag = "webhook-listen" if name == "webhook_port" else name.replace("_", "-")
+            raise Failure(f"--{flag}: {first['msg']}.", _CANNOT_RUN) from None
+        keys = ", ".join(Scenario.model_fields)
+        problem = f"is not one of {keys}" if first["type"] == "extra_forbidden" else "has to be some text or a table"
+        raise Failure(f"The scenario's {first['loc'][1]!r} {problem}.", _CANNOT_RUN) from None
+
+
+def _scenario(path: Path | None) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+    except OSError as error:
+        raise Failure(f"Cannot read {path}: {error.strerror}.", _CANNOT_RUN) from None
+    except UnicodeDecodeError:
+        raise Failure(f"{path} is not UTF-8. Save it in that encoding.", _CANNOT_RUN) from None
+    except tomllib.TOMLDecodeError as error:
+        raise Failure(f"{path} is not valid TOML: {error}.", _CANNOT_RUN) from None
+
+
+def _headers(bearer: str | None, lines: list[str] | None, variable: str) -> dict[str, str]:
+    given = lines or os.environ.get(variable, "").strip().splitlines()
+    if bearer := re.sub(r"(?i)^bearer\s+", "", (bearer or "").strip()):
+        given = [*given, f"Authorization: Bearer {bearer}"]
+    headers = {}
+    for line in given:
+        if not (found := re.fullmatch(r"([A-Za-z0-9_-]+) *: *([!-~][ -~]*)", line.strip())):
+            raise Failure("A credential cannot be sent as a header. Write 'Name: value', in ASCII.", _CANNOT_RUN)
+        headers[found[1]] = found[2]
+    return headers
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Probing the agent", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _publish(report: "Report", *, junit: Path | None, html: Path | None, as_json: bool, verbose: bool) -> None:
+    from conformance.formats import html as html_format
+    from conformance.formats import junit as junit_format
+    from conformance.formats import terminal
+
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+    else:
+        for line, colour in terminal.lines(report, verbose=verbose):
+            say(line, color=colour)
+    for path, write in (junit, junit_format.write), (html, html_format.write):
+        try:
+            if path:
+                path.write_text(write(report), encoding="utf-8")
+        except OSError as error:
+            raise Failure(f"Cannot write {path}: {error.strerror}.", _CANNOT_RUN) from None
