@@ -38,11 +38,11 @@ def results_in(frame: Frame, link: Link, *, lists: bool) -> Iterator[Any]:
             raise in_band(error_in(value, 200) or InternalError(quote(value)))
         if frame.event in _CHATTER and not (type(value) is dict and _is_event(value)):
             link.report("chatter")
-        elif type(value) is list and not lists:
+        elif type(result := _open(value, link)) is list and not lists:
             link.report("framing")
-            yield from (_open(item, link) for item in value)
+            yield from (_open(item, link) for item in result) if result is value else result
         else:
-            yield _open(value, link)
+            yield result
 
 
 def _is_event(value: dict[str, Any]) -> bool:
@@ -73,7 +73,8 @@ def _loose_values(text: bytes, link: Link) -> list[Any]:
         except RecursionError:
             raise TooDeep from None
         # JavaScript leaves half a pair behind where it cuts a string inside an emoji. UTF-8 has no way to hold it.
-        whole = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        written = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        whole = written.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         values.append(parse(whole.encode(), link.max_depth))
         while source[position : position + 1].isspace():
             position += 1
