@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -33,6 +33,15 @@ class StoreUnavailable(Exception):
 
     def __init__(self) -> None:
         super().__init__("The gateway's database is unavailable or full. Try again shortly.")
+
+
+async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Waits out an outage, for work that has no caller to refuse."""
+    while True:
+        try:
+            return await attempt()
+        except StoreUnavailable:
+            await asyncio.sleep(0.25)
 
 
 class _Write(NamedTuple):

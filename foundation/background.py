@@ -1,0 +1,51 @@
+"""An owner for background work: it starts each job, logs its failure and stops it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from foundation.database import StoreUnavailable
+
+log = logging.getLogger(__name__)
+
+
+class Background:
+    def __init__(self) -> None:
+        self._jobs: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._jobs.add(job := asyncio.create_task(work))
+        job.add_done_callback(self._finished)
+        return job
+
+    def every(self, seconds: float, job: Callable[[], Awaitable[Any]], *, sooner: asyncio.Event | None = None) -> None:
+        """Runs `job` now, and again after each pause or when `sooner` is set. A round that fails stops no later one."""
+        self.spawn(_repeat(seconds, job, sooner or asyncio.Event()))
+
+    async def close(self) -> None:
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
+
+    def _finished(self, job: asyncio.Task[Any]) -> None:
+        self._jobs.discard(job)
+        if not job.cancelled() and (error := job.exception()):
+            _report(error)
+
+
+async def _repeat(seconds: float, job: Callable[[], Awaitable[Any]], sooner: asyncio.Event) -> None:
+    while True:
+        sooner.clear()
+        try:
+            await job()
+        except Exception as error:
+            _report(error)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(sooner.wait(), seconds)
+
+
+def _report(error: BaseException) -> None:
+    if not isinstance(error, StoreUnavailable):  # The database has logged the outage, once.
+        log.error("Background work failed.", exc_info=error)

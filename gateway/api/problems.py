@@ -1,0 +1,34 @@
+"""The gateway refuses in A2A's terms, and the API in RFC 9457's."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import ParamSpec, TypeVar
+
+from a2a_wire import errors
+from foundation.api import Problem
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STATUS: dict[type[errors.A2AError], int] = {
+    errors.InvalidParams: 400,
+    errors.Unauthenticated: 401,
+    errors.TaskNotFound: 404,
+    errors.AgentNotFound: 404,
+    errors.TaskNotCancelable: 409,
+    errors.UnsupportedOperation: 409,
+    errors.TooLarge: 413,
+    errors.RateLimited: 429,
+    errors.Unavailable: 503,
+}
+
+
+def as_problems(handler: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+    @functools.wraps(handler)
+    async def answer(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await handler(*args, **kwargs)
+        except errors.A2AError as error:
+            raise Problem(_STATUS.get(type(error), 502), error.message) from None  # Any other is the agent's own.
+
+    return answer

@@ -1,0 +1,96 @@
+"""Fan-out and teams: waiting for several tasks in one call, and the task list that a tree's members share."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import Field
+from starlette.requests import Request
+
+from foundation.api import ApiModel, Problem
+from foundation.callers import Caller
+from gateway.api.problems import as_problems
+from gateway.api.viewing import Viewing
+from gateway.api.views import TaskDetail, TaskView, TreeNode
+from gateway.core import Gateway
+from gateway.delegation.tokens import split_baggage
+from gateway.store import journal
+from gateway.store.records import TaskRecord
+from gateway.tasks import not_found
+from gateway.waiting import DEADLOCK, Deadlock
+
+
+class Member(ApiModel):
+    parent: Annotated[str, Field(max_length=8192)] = ""
+    """The token of the task that you are working on. It may come in W3C baggage instead."""
+
+
+class WaitRequest(Member):
+    task_ids: Annotated[list[Annotated[str, Field(max_length=64)]], Field(min_length=1, max_length=100)]
+    mode: Literal["any", "all"] = "all"
+    seconds: Annotated[float, Field(ge=0, le=3600)] = 60
+
+
+class Waited(ApiModel):
+    tasks: list[TaskDetail | TaskView]
+    """As they are when the wait ends, in the order asked for. Only your own have their content."""
+
+
+class Team(ApiModel):
+    you: str
+    """The id of the token's task."""
+    tree: TreeNode
+
+
+class Teams:
+    def __init__(self, gateway: Gateway, viewing: Viewing) -> None:
+        self._gateway = gateway
+        self._viewing = viewing
+        self._database = gateway.equipment.database
+
+    @as_problems
+    async def team(self, caller: Caller, query: Member, request: Request) -> Team:
+        """Gives the whole tree of the task that a token names: its shape, and the content of your own tasks only."""
+        member = await self._member(query, request)
+        if member is None:
+            raise Problem(400, "Give your task's token, from metadata.waybill.parent, as `parent` or in baggage.")
+        root = await self._database.read(partial(journal.record, task_id=member.root_id))
+        return Team(you=member.id, tree=await self._viewing.tree_of(caller, root or member))
+
+    @as_problems
+    async def wait(self, caller: Caller, body: WaitRequest, request: Request) -> Waited:
+        """Waits until any or all of some tasks end or ask something. With a token they may be teammates' tasks."""
+        member, waiting = await self._member(body, request), self._gateway.waiting
+        read = partial(self._database.read, partial(journal.records, task_ids=body.task_ids))
+        found = await read()
+        for task_id in body.task_ids:
+            task = found.get(task_id)
+            if task is None or not (
+                self._viewing.may_read(caller, task) or (member and task.root_id == member.root_id)
+            ):
+                raise not_found(task_id)
+        targets, needs_all = list(found.values()), body.mode == "all"
+        try:
+            if member:
+                await waiting.as_teammate(caller.credential_id, member, targets, needs_all, body.seconds)
+            else:
+                await waiting.as_caller(caller.credential_id, targets, needs_all, body.seconds)
+        except Deadlock:
+            raise Problem(409, DEADLOCK.text, terminationReason=DEADLOCK.reason) from None
+        found |= await read()
+        return Waited(tasks=[await self._shown(caller, found[task_id]) for task_id in body.task_ids])
+
+    async def _shown(self, caller: Caller, task: TaskRecord) -> TaskDetail | TaskView:
+        if task.seq and self._viewing.may_read(caller, task):
+            return self._viewing.detail(task, await self._database.read(partial(journal.fold, task=task)))
+        return self._viewing.view(caller, task)
+
+    async def _member(self, given: Member, request: Request) -> TaskRecord | None:
+        """The task that the request's token names, if it has one of this gateway's."""
+        token = given.parent or split_baggage(request.headers)[0]
+        parent = self._gateway.equipment.tokens.read(token) if token else None
+        if parent is None or not parent.ours:
+            return None
+        task = await self._database.read(partial(journal.record, task_id=parent.claims.task))
+        if task is None or task.ended_at:
+            raise Problem(403, "The token's task has ended, and the token with it.")
+        return task

@@ -1,0 +1,155 @@
+"""Tasks as the API shows them. A `TaskView` is a task's shape: it holds nothing that was said in it."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from foundation.api import ApiModel, to_time
+from foundation.schema import now_us
+from gateway.delegation.extension import PERSON, Kind
+from gateway.delegation.terms import MICRO, Allowance, Spending, remaining
+from gateway.rules.reasons import Reason
+from gateway.store.records import Hold, Leg, TaskRecord
+
+
+class Amount(ApiModel):
+    usd: float | None
+    tokens: int | None
+    tasks: int | None
+
+    @classmethod
+    def of(cls, amount: Allowance | Spending) -> Self:
+        return cls(usd=None if amount.usd is None else amount.usd / MICRO, tokens=amount.tokens, tasks=amount.tasks)
+
+
+class LegView(ApiModel):
+    agent: str
+    started_at: datetime
+    first_seq: int
+    """The first event that belongs to this leg."""
+    kind: Literal["first", "handoff"]
+    context: Literal["full", "summary", "none"] | None
+    spent: Amount
+
+
+class TaskView(ApiModel):
+    id: str
+    agent: str
+    active_agent: str
+    caller: str
+    context_id: str | None
+    state: str
+    termination_reason: Reason | None
+    hold: Hold | None
+    paused: bool
+    parent_id: str | None
+    root_id: str
+    kind: Kind
+    reason: str
+    stop_condition: str
+    created_at: datetime
+    updated_at: datetime
+    ended_at: datetime | None
+    deadline: datetime | None
+    seconds: float
+    seq: int
+    spent: Amount
+    """By the task and everything below it."""
+    budget: Amount
+    legs: list[LegView]
+
+
+class TaskDetail(TaskView):
+    task: dict[str, Any]
+    """The A2A 1.0 Task."""
+
+
+class EventView(ApiModel):
+    seq: int
+    at: datetime
+    agent: str
+    event: dict[str, Any]
+    """A StreamResponse of A2A 1.0."""
+    history: list[dict[str, Any]]
+
+
+class ResultView(ApiModel):
+    artifact_id: str
+    name: str
+    events: list[int]
+    """The `seq` of each event that makes up the artifact as it stands."""
+
+
+class TreeNode(TaskView):
+    budget_left: Amount
+    detail: str | None = None
+    """The status in words, for a task whose content you may see."""
+    results: list[ResultView] | None = None
+    events: list[EventView] | None = None
+    children: list["TreeNode"] = Field(default_factory=list)
+
+
+class TaskList(ApiModel):
+    tasks: list[TaskView]
+    next: str | None
+
+
+def leg_name(leg: Leg, name_of: Callable[[str], str]) -> str:
+    return name_of(leg.agent_id) if leg.agent_id else PERSON
+
+
+def shape(task: TaskRecord, name_of: Callable[[str], str], *, own: bool) -> dict[str, Any]:
+    """The fields of a `TaskView`. A context's id may be the caller's own words, so only they are shown it."""
+    terms = task.terms
+    return {
+        "id": task.id,
+        "agent": name_of(task.agent_id),
+        "active_agent": leg_name(task.leg, name_of),
+        "caller": terms.caller.name,
+        "context_id": task.context_id if own else None,
+        "state": task.state.word,
+        "termination_reason": task.reason,
+        "hold": task.hold,
+        "paused": task.paused and not task.ended_at,
+        "parent_id": task.ancestors[-1] if task.path else None,
+        "root_id": task.root_id,
+        "kind": terms.kind,
+        "reason": terms.reason,
+        "stop_condition": terms.stop_condition,
+        "created_at": to_time(task.created_at),
+        "updated_at": to_time(task.updated_at),
+        "ended_at": to_time(task.ended_at) if task.ended_at else None,
+        "deadline": to_time(terms.deadline) if terms.deadline else None,
+        "seconds": ((task.ended_at or now_us()) - task.created_at) / MICRO,
+        "seq": task.seq,
+        "spent": Amount.of(task.spent),
+        "budget": Amount.of(task.budget),
+        "legs": [
+            LegView(
+                agent=leg_name(leg, name_of),
+                started_at=to_time(leg.started_at),
+                first_seq=leg.first_seq,
+                kind="handoff" if leg.handoff else "first",
+                context=leg.handoff.context if leg.handoff else None,
+                spent=Amount.of(leg.spent),
+            )
+            for leg in task.progress.legs
+        ],
+    }
+
+
+def grow(
+    line: Sequence[TaskRecord], below: Sequence[TaskRecord], fields: Callable[[TaskRecord], dict[str, Any]]
+) -> TreeNode:
+    """The tree under the last of `line`, which runs from the root. `below` has parents before their children."""
+    known = {task.id: task for task in [*line, *below]}
+    nodes: dict[str, TreeNode] = {}
+    for task in [line[-1], *below]:
+        left = remaining(known[task_id] for task_id in [*task.ancestors, task.id] if task_id in known)
+        node = TreeNode(**fields(task), budget_left=Amount.of(left))
+        if above := [nodes[task_id] for task_id in task.ancestors if task_id in nodes]:
+            above[-1].children.append(node)
+        nodes[task.id] = node
+    return nodes[line[-1].id]

@@ -1,0 +1,1 @@
+"""Delegation: the terms that a task runs under, its token, its tree, handoffs and result contracts."""

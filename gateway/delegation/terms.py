@@ -1,0 +1,146 @@
+"""The terms that a task runs under, and the rules by which a delegation is admitted. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+from a2a_wire.types import Model
+from foundation.callers import Caller, Grant, Role
+from gateway.delegation.extension import Budget, Kind, Request
+from gateway.delegation.tokens import Claims
+from gateway.limits import Limits
+from gateway.rules.reasons import Ending, Reason, rejected
+
+MICRO = 1_000_000
+
+
+class Principal(Model):
+    """The caller as it was at admission. A handoff may come long after, on another node."""
+
+    name: str
+    role: Role = Role.CALLER
+    grant: Grant | None = None
+
+
+class Terms(Model):
+    """Fixed when the task is admitted."""
+
+    caller: Principal
+    max_depth: int
+    max_children: int
+    kind: Kind = "subtask"
+    reason: str = ""
+    stop_condition: str = ""
+    deadline: int | None = None
+    trail: tuple[str, ...] = ()
+    """The `gateway:agent` of each ancestor, here and at other gateways. Its length is the task's depth."""
+    result_schema: dict[str, Any] | bool | None = None
+
+
+class Allowance(NamedTuple):
+    """A budget in whole numbers, so that sums are exact: `usd` is in millionths. `None` is no limit."""
+
+    usd: int | None = None
+    tokens: int | None = None
+    tasks: int | None = None
+
+    @classmethod
+    def of(cls, budget: Budget) -> Self:
+        return cls(None if budget.usd is None else round(budget.usd * MICRO), budget.tokens, budget.tasks)
+
+    def budget(self) -> Budget:
+        return Budget(usd=None if self.usd is None else self.usd / MICRO, tokens=self.tokens, tasks=self.tasks)
+
+
+class Spending(NamedTuple):
+    usd: int = 0
+    tokens: int = 0
+    tasks: int = 0
+
+
+class Account(Protocol):
+    @property
+    def budget(self) -> Allowance: ...
+
+    @property
+    def spent(self) -> Spending: ...
+
+
+def tightest(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def agree(caller: Caller, asked: Request, parent: Claims | None, limits: Limits, now: int) -> tuple[Terms, Allowance]:
+    """The tightest of what the operator allows, the parent passes down and the caller asks for."""
+    trail = parent.trail if parent else ()
+    depths = [limits.depth, parent.max_depth] if parent else [limits.depth]
+    children = [limits.children, parent.max_children] if parent else [limits.children]
+    if asked.max_depth is not None:
+        depths.append(len(trail) + asked.max_depth)
+    if asked.max_children is not None:
+        children.append(asked.max_children)
+    deadline = None if asked.deadline_seconds is None else now + round(asked.deadline_seconds * MICRO)
+    terms = Terms(
+        caller=Principal(name=caller.name, role=caller.role, grant=caller.agents),
+        max_depth=min(depths),
+        max_children=min(children),
+        kind=asked.kind,
+        reason=asked.reason,
+        stop_condition=asked.stop_condition,
+        deadline=tightest(deadline, parent.deadline if parent else None),
+        trail=trail,
+        result_schema=asked.result_schema,
+    )
+    budgets = [Budget(usd=limits.tree_usd, tokens=limits.tree_tokens, tasks=limits.tree_tasks), asked.budget]
+    return terms, _least(map(Allowance.of, [*budgets, parent.budget] if parent else budgets))
+
+
+def refuse_route(terms: Terms, stop: str, agent_name: str) -> Ending | None:
+    """Whether the work may go to this agent, given where it has been."""
+    if stop in terms.trail:
+        return rejected(Reason.LOOP, f"{agent_name} is already among this task's ancestors, so asking it would loop.")
+    if len(terms.trail) > terms.max_depth:
+        return rejected(
+            Reason.DEPTH, f"Delegation may go {terms.max_depth} levels deep. Do this work without delegating."
+        )
+    return None
+
+
+def remaining(accounts: Iterable[Account]) -> Allowance:
+    """What a task may still spend, given its own account and its ancestors'."""
+    return _least(
+        Allowance(
+            *(None if limit is None else max(0, limit - used) for limit, used in zip(a.budget, a.spent, strict=True))
+        )
+        for a in accounts
+    )
+
+
+def refuse_cost(left: Allowance, price: int) -> Ending | None:
+    """Whether an agent at this price may start on what is left."""
+    if left.usd is not None and (price > left.usd or left.usd == 0):
+        return rejected(Reason.BUDGET, f"The budget has ${left.usd / MICRO:g} left, which does not cover this task.")
+    if left.tokens == 0:
+        return rejected(Reason.BUDGET, "The budget has no tokens left.")
+    return None
+
+
+def refuse_child(ancestors: Sequence[Account], siblings: int, max_children: int, price: int) -> Ending | None:
+    left = remaining(ancestors)
+    if siblings >= max_children:
+        return rejected(Reason.BUDGET, f"The parent task has already delegated its limit of {max_children} tasks.")
+    if left.tasks == 0:
+        return rejected(Reason.BUDGET, "The budget allows no more tasks.")
+    return refuse_cost(left, price)
+
+
+def overspent(budget: Allowance, spent: Spending) -> str | None:
+    """Says how a budget has been exceeded, if it has."""
+    if budget.usd is not None and spent.usd > budget.usd:
+        return f"The task spent ${spent.usd / MICRO:g} of a budget of ${budget.usd / MICRO:g}."
+    if budget.tokens is not None and spent.tokens > budget.tokens:
+        return f"The task spent {spent.tokens} tokens of a budget of {budget.tokens}."
+    return None
+
+
+def _least(allowances: Iterable[Allowance]) -> Allowance:
+    return Allowance(*(tightest(*limits) for limits in zip(*allowances, strict=True)))

@@ -1,0 +1,141 @@
+"""Brings committed events to whoever is reading a task.
+
+A reader that keeps up is handed them from memory. One that falls behind, or whose task is written on another node,
+reads the journal, so it holds nothing and delays nobody.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from a2a_wire.errors import A2AError, TaskNotFound, Unauthenticated, Unavailable
+from foundation.database import Database, persist
+from gateway.rules.fold import Entry
+from gateway.store import commits, journal
+from gateway.store.records import Outcome
+
+_BUFFER_BYTES = 512 * 1024
+
+
+class Reader:
+    __slots__ = ("_behind", "_buffer", "_bytes", "_database", "_news", "_stop", "command", "outcome", "seq", "task_id")
+
+    def __init__(self, database: Database, task_id: str, after: int, command: int | None, *, behind: bool) -> None:
+        self._database = database
+        self.task_id = task_id
+        self.seq = after
+        self.command = command
+        self.outcome: Outcome | None = None
+        """What has come of `command`, as of the entries returned so far."""
+        self._buffer: list[Entry] = []
+        self._bytes = 0
+        self._behind = behind
+        self._stop: A2AError | None = None
+        self._news = asyncio.Event()
+
+    @property
+    def caught_up(self) -> bool:
+        return not self._behind and not self._buffer
+
+    async def next(self) -> list[Entry]:
+        """Waits for news and gives the next entries in order: none, if the news is only the outcome."""
+        if self.caught_up:
+            await self._news.wait()
+        self._news.clear()
+        if self._stop:
+            raise self._stop
+        entries = [entry for entry in self._buffer if entry.seq > self.seq]
+        self._buffer, self._bytes = [], 0
+        if self._behind or (entries and entries[-1].seq != self.seq + len(entries)):
+            entries = await self._read_journal()
+        self.seq += len(entries)
+        return entries
+
+    def hear(self, entries: Sequence[Entry], outcomes: Mapping[int, Outcome], size: int) -> None:
+        if self._behind or (self._buffer and self._bytes + size > _BUFFER_BYTES):
+            self.fall_behind()
+            return
+        self._buffer += entries
+        self._bytes += size
+        if self.command is not None and self.command in outcomes:
+            self.outcome = outcomes[self.command]
+        self._news.set()
+
+    def fall_behind(self) -> None:
+        self._buffer, self._bytes, self._behind = [], 0, True
+        self._news.set()
+
+    def stop(self, why: A2AError) -> None:
+        self._stop = why
+        self._news.set()
+
+    async def _read_journal(self) -> list[Entry]:
+        self._behind = False  # First, so that whatever is committed during the read is heard.
+        query = partial(journal.page, task_id=self.task_id, after=self.seq, command=self.command)
+        try:
+            page = await persist(partial(self._database.read, query))
+        except asyncio.CancelledError:
+            self._behind = True
+            raise
+        if page is None:
+            raise TaskNotFound(f"Task {self.task_id} has been deleted.")
+        self.outcome = page.outcome or self.outcome
+        self._behind |= self.seq + len(page.entries) < page.last_seq
+        return page.entries
+
+
+class Feed:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._readers: dict[str, dict[Reader, str]] = {}
+        """By task, each with the credential that it reads under."""
+        self._closed = False
+        database.signals.listen(commits.TOPIC, self.changed)
+
+    @contextlib.contextmanager
+    def read(
+        self, task_id: str, credential_id: str, *, after: int = 0, command: int | None = None, new: bool = False
+    ) -> Iterator[Reader]:
+        """`new` says that the task has no journal yet, which spares a look at it."""
+        reader = Reader(self._database, task_id, after, command, behind=not new)
+        if self._closed:
+            reader.stop(_closing(task_id))
+        readers = self._readers.setdefault(task_id, {})
+        readers[reader] = credential_id
+        try:
+            yield reader
+        finally:
+            del readers[reader]
+            if not readers:
+                del self._readers[task_id]
+
+    def publish(self, task_id: str, entries: Sequence[Entry], outcomes: Mapping[int, Outcome], size: int) -> None:
+        for reader in self._readers.get(task_id, ()):
+            reader.hear(entries, outcomes, size)
+
+    def changed(self, task_id: str | None) -> None:
+        """A task, or any task, has been written without this feed's hearing what."""
+        for readers in self._readers.values() if task_id is None else [self._readers.get(task_id, {})]:
+            for reader in readers:
+                reader.fall_behind()
+
+    def revoke(self, credential_id: str) -> None:
+        for readers in self._readers.values():
+            for reader, credential in readers.items():
+                if credential == credential_id:
+                    reader.stop(Unauthenticated("The credential has been revoked."))
+
+    def close(self) -> None:
+        self._closed = True
+        for task_id, readers in self._readers.items():
+            for reader in readers:
+                reader.stop(_closing(task_id))
+
+
+def _closing(task_id: str) -> A2AError:
+    return Unavailable(
+        f"This node is shutting down. Task {task_id} goes on: subscribe to it, or repeat the message.",
+        metadata={"taskId": task_id},
+        retry_after=1,
+    )

@@ -1,0 +1,183 @@
+"""Takes a caller's message in: checks it, settles its terms and records it. Nothing is sent before it is stored."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+
+from a2a_wire.agent import Call
+from a2a_wire.errors import A2AError, InvalidParams, RateLimited, TooLarge, Unavailable
+from a2a_wire.types import Message, SendRequest
+from foundation.callers import Caller
+from foundation.schema import now_us
+from gateway.delegation import extension, terms
+from gateway.delegation.extension import PERSON, Request
+from gateway.delegation.terms import Spending
+from gateway.delegation.tokens import Parent, split_baggage
+from gateway.push import Pusher
+from gateway.quota import Quota
+from gateway.replies import Turn
+from gateway.rules.reasons import Reason, rejected
+from gateway.rules.repeats import repeat_keys
+from gateway.rules.translation import unforged
+from gateway.running.equipment import Equipment
+from gateway.running.node import Node
+from gateway.running.routing import price_of
+from gateway.store.admission import Admissions, Arrival, Ticket
+from gateway.store.records import Delivery, Leg, Order, Progress, TaskRecord, new_id
+from gateway.store.tables import tasks
+from registry.records import AgentRecord
+
+_LONGEST_ID = 512
+_MOST_REFERENCES = 100
+
+
+class Intake:
+    def __init__(self, node: Node, equipment: Equipment, pusher: Pusher) -> None:
+        self._node = node
+        self._equipment = equipment
+        self._limits = equipment.limits
+        self._pusher = pusher
+        self._admissions = Admissions(equipment.database, node.id)
+        self._per_caller = Quota(equipment.database, tasks.c.caller_id)
+        self._per_agent = Quota(equipment.database, tasks.c.agent_id)
+
+    @contextlib.asynccontextmanager
+    async def take(
+        self,
+        caller: Caller,
+        agent: AgentRecord,
+        request: SendRequest,
+        call: Call,
+        task: TaskRecord | None,
+        *,
+        always_task: bool,
+    ) -> AsyncIterator[Turn]:
+        """`task` is the one that the message follows up. The turn goes on whether or not anybody reads it."""
+        if self._node.leaving:
+            raise Unavailable("This node is shutting down. Send the message again.", retry_after=1)
+        _check_ids(request.message)
+        asked = extension.read_request(request.message.metadata)
+        if asked is extension.NO_REQUEST:
+            asked = extension.read_request(request.metadata)
+        token, trace = split_baggage(call.trace)
+        webhook = request.configuration.task_push_notification_config
+        order = Order(
+            kind="message",
+            request=_as_stored(request),
+            extensions=call.extensions,
+            trace=trace,
+            always_task=always_task,
+            handoff=asked.handoff if task else None,
+            fallback=asked.fallback,
+        )
+        arrival = Arrival(
+            task.id if task else new_id(),
+            order,
+            repeat_keys(caller.id, agent.id, request, call.idempotency_key),
+            self._pusher.seal(webhook, call.version) if webhook else None,
+        )
+        with contextlib.ExitStack() as reading:
+            read = partial(self._equipment.feed.read, credential_id=caller.credential_id)
+            if task:
+                self._check_follow_up(caller, task, request, asked)
+                ticket = await self._admit(arrival)
+            else:
+                if asked.result_schema is not None:
+                    await self._equipment.contracts.vet(asked.result_schema)
+                parent = self._equipment.tokens.read(asked.parent or token) if asked.parent or token else None
+                arrival.task = self._new_task(arrival.task_id, caller, agent, request.message, asked, parent)
+                arrival.parent_id = parent.claims.task if parent and parent.ours else ""
+                reader = reading.enter_context(read(arrival.task_id, command=0, new=True))
+                ticket = await self._admit_new(arrival, caller, agent)
+            if ticket.task is None:
+                reader = reading.enter_context(read(ticket.task_id, command=ticket.number))
+            yield Turn(reader, ticket, call)
+
+    async def _admit_new(self, arrival: Arrival, caller: Caller, agent: AgentRecord) -> Ticket:
+        mine, its = self._limits.open_tasks, agent.settings.max_tasks or self._limits.agent_tasks
+        await self._per_caller.refresh(caller.id, mine)
+        await self._per_agent.refresh(agent.id, its)
+        if agent.settings.disabled:
+            arrival.refusal = Unavailable(f"{agent.name} has been disabled, and takes no new tasks.")
+        elif self._per_caller.is_full(caller.id, mine):
+            arrival.refusal = RateLimited(
+                f"You have {mine} unfinished tasks, the limit. Finish or cancel one.", retry_after=1
+            )
+        elif self._per_agent.is_full(agent.id, its):
+            arrival.refusal = RateLimited(
+                f"{agent.name} has {its} unfinished tasks, its limit. Try again later.", retry_after=1
+            )
+        if arrival.refusal:
+            return await self._admit(arrival)
+        with self._per_caller.arriving(caller.id), self._per_agent.arriving(agent.id):
+            return await self._admit(arrival)
+
+    async def _admit(self, arrival: Arrival) -> Ticket:
+        def begin(stored: asyncio.Future[Ticket]) -> None:
+            if stored.exception() is None and not (ticket := stored.result()).repeated:
+                self._node.run_new(ticket.task, arrival.order) if ticket.task else self._node.wake([ticket.task_id])
+
+        stored = self._admissions.admit(arrival)
+        stored.add_done_callback(begin)  # A caller who leaves now cancels nothing.
+        return await asyncio.shield(stored)
+
+    def _new_task(
+        self, task_id: str, caller: Caller, agent: AgentRecord, message: Message, asked: Request, parent: Parent | None
+    ) -> TaskRecord:
+        now, price = now_us() // 1000 * 1000, price_of(agent)
+        agreed, budget = terms.agree(caller, asked, parent and parent.claims, self._limits, now)
+        task = TaskRecord(
+            id=task_id,
+            caller_id=caller.id,
+            agent_id=agent.id,
+            context_id=message.context_id or new_id(),
+            created_at=now,
+            updated_at=now,
+            touched_at=now,
+            terms=agreed,
+            budget=budget,
+            spent=Spending(usd=price),
+            progress=Progress(
+                legs=[Leg(agent_id=agent.id, started_at=now, price=price)],
+                since=now,
+                # A message that goes straight out is stored as sent, which saves it a commit.
+                delivery=Delivery.RECORDED if agent.settings.approval else Delivery.SENDING,
+                sent_at=now,
+                fallback=asked.fallback,
+            ),
+        )
+        if caller.requires_parent and not (parent and parent.ours):
+            text = "This key may only delegate from a running task. Send that task's token as metadata.waybill.parent."
+            task.refuse(rejected(Reason.DENIED, text))
+        stop = self._equipment.tokens.stop(agent.id)
+        if refusal := terms.refuse_route(agreed, stop, agent.name) or terms.refuse_cost(budget, price):
+            task.refuse(refusal)
+        return task
+
+    def _check_follow_up(self, caller: Caller, task: TaskRecord, request: SendRequest, asked: Request) -> None:
+        if request.message.context_id not in ("", task.context_id):
+            raise InvalidParams(f"Task {task.id} is in context {task.context_id}. Give that contextId, or none.")
+        if task.size + len(request.message.to_json()) > self._limits.task_bytes:
+            raise TooLarge(f"The message would take the task past its limit of {self._limits.task_bytes} bytes.")
+        if asked.handoff and asked.handoff.to != PERSON and not asked.fallback:
+            try:
+                self._equipment.registry.find(asked.handoff.to, caller)
+            except A2AError as error:
+                raise InvalidParams(f"metadata.waybill.handoff.to: {error.message}") from None
+
+
+def _check_ids(message: Message) -> None:
+    if len(message.context_id) > _LONGEST_ID or not message.context_id.isprintable():
+        raise InvalidParams(f"A contextId is printable text of up to {_LONGEST_ID} characters.")
+    if len(message.reference_task_ids) > _MOST_REFERENCES:
+        raise InvalidParams(f"A message may refer to {_MOST_REFERENCES} tasks.")
+
+
+def _as_stored(request: SendRequest) -> SendRequest:
+    """Without what is the gateway's to read: the webhook, which is sealed elsewhere, and `metadata.waybill`."""
+    configuration = request.configuration
+    if configuration.task_push_notification_config:
+        configuration = configuration.replace(task_push_notification_config=None)
+    metadata = extension.without_ours(request.metadata)
+    return SendRequest(message=unforged(request.message), configuration=configuration, metadata=metadata)

@@ -1,0 +1,37 @@
+"""The `[limits]` table of the settings."""
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+MIB = 1024 * 1024
+HOUR = 3600
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    requests_per_second: NonNegativeFloat = Field(200, description="Per caller and process; 0 is no limit.")
+    open_tasks: PositiveInt = Field(10_000, description="Unfinished tasks per caller.")
+    agent_tasks: PositiveInt = Field(10_000, description="Unfinished tasks per agent that sets no `max_tasks`.")
+
+    body_bytes: PositiveInt = Field(16 * MIB, description="A request's body, after decompression.")
+    event_bytes: PositiveInt = Field(16 * MIB, description="One reply or event from an agent, after decompression.")
+    card_bytes: PositiveInt = Field(MIB, description="An agent card.")
+    task_bytes: PositiveInt = Field(256 * MIB, description="Everything journalled for one task.")
+    nesting: int = Field(64, ge=8, le=128, description="Levels of arrays and objects in one JSON document.")
+
+    working_seconds: PositiveFloat = Field(24 * HOUR, description="A task's total time at work.")
+    waiting_seconds: PositiveFloat = Field(7 * 24 * HOUR, description="One wait for input, approval or a person.")
+    reply_seconds: PositiveFloat = Field(600, description="The wait for an agent's first reply to a message.")
+    unreachable_seconds: PositiveFloat = Field(
+        60, description="How long an agent may be away in mid-task; a tenth of the task's age if that is longer."
+    )
+    push_attempts: PositiveInt = Field(15, description="Failures in a row after which a webhook is given up.")
+
+    depth: NonNegativeInt = Field(8, description="Levels of delegation below a root task.")
+    children: NonNegativeInt = Field(100, description="Tasks that one task may delegate.")
+    tree_tasks: NonNegativeInt = Field(1000, description="Tasks below one root.")
+    tree_usd: float | None = Field(None, ge=0, le=1e9, description="Dollars that one tree may spend.")
+    tree_tokens: int | None = Field(None, ge=0, le=10**15, description="Tokens that one tree may spend.")
+    handoffs: NonNegativeInt = Field(10, description="Handoffs and fallbacks of one task.")
+    silence_seconds: PositiveFloat = Field(30, description="The wait for a first reply before the next fallback.")
+    stall_seconds: PositiveFloat = Field(HOUR, description="How long a tree may go without any event.")

@@ -1,0 +1,145 @@
+"""Push notifications: each webhook is sent its task's journal, in order and at least once."""
+
+import asyncio
+import logging
+import random
+import re
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from a2a_wire.agent import Version
+from a2a_wire.errors import InvalidParams
+from a2a_wire.types import ArtifactUpdate, PushConfig
+from a2a_wire.webhook import notification
+from foundation.background import Background
+from foundation.database import Database
+from foundation.egress import EgressDenied, read_url
+from foundation.outbound import Outbound
+from foundation.schema import now_us
+from foundation.vault import Vault
+from gateway.rules.fold import Fold
+from gateway.store import journal, webhooks
+from gateway.store.records import new_id
+from gateway.store.webhooks import Due, Webhook
+from registry.addresses import origin_of
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 1024
+_AT_ONCE_PER_ORIGIN = 16
+_POST_SECONDS = 15
+_LONGEST_PAUSE = 600
+_HEADER_VALUE = re.compile(r"[ -~]{0,8192}")
+
+
+class Pusher:
+    def __init__(self, node_id: str, database: Database, outbound: Outbound, vault: Vault, attempts: int) -> None:
+        self._node_id = node_id
+        self._database = database
+        self._outbound = outbound
+        self._http = outbound.client()
+        self._vault = vault
+        self._attempts = attempts
+        self._background = Background()
+        self._news = asyncio.Event()
+        self._sending: dict[tuple[str, str], str] = {}
+        """The origin of each webhook that is being served."""
+
+    def start(self) -> None:
+        self._background.every(0.5, self._take_due, sooner=self._news)
+
+    async def stop(self) -> None:
+        await self._background.close()
+
+    def poke(self) -> None:
+        self._news.set()
+
+    def seal(self, config: PushConfig, version: Version) -> Webhook:
+        """Checks a caller's config. Where its host name leads is judged each time that it is called."""
+        authentication = config.authentication
+        secrets = [config.token, *([authentication.scheme, authentication.credentials] if authentication else [])]
+        if not all(map(_HEADER_VALUE.fullmatch, secrets)):
+            raise InvalidParams("A push config's token and authentication must be printable ASCII, up to 8 KiB.")
+        if len(config.id) > 200 or not config.id.isprintable() or len(config.url) > 8192:
+            raise InvalidParams(
+                "A push config's id must be printable and up to 200 characters, and its url up to 8 KiB."
+            )
+        try:
+            host = read_url(config.url).host or ""
+            if re.fullmatch(r"[\d.]+|.*:.*|localhost", host):
+                self._outbound.check_url(config.url)
+        except EgressDenied as denied:
+            raise InvalidParams(f"The webhook cannot be called: {denied}") from None
+        config = config.replace(id=config.id or new_id())
+        return Webhook(config.id, self._vault.seal(config.to_json()), origin_of(config.url), version)
+
+    def show(self, task_id: str, sealed: bytes) -> PushConfig:
+        return PushConfig.model_validate_json(self._vault.open(sealed)).replace(task_id=task_id)
+
+    async def _take_due(self) -> None:
+        load = Counter(self._sending.values())
+        busy = [origin for origin, count in load.items() if count >= _AT_ONCE_PER_ORIGIN]
+        query = partial(webhooks.due, node_id=self._node_id, busy_origins=busy, limit=len(self._sending) + 100)
+        for due in await self._database.read(query):
+            if (due.task_id, due.id) in self._sending or len(self._sending) >= _AT_ONCE:
+                continue
+            if load[due.origin] >= _AT_ONCE_PER_ORIGIN:
+                self.poke()  # Look again without this origin, whose backlog may hide the others.
+                continue
+            load[due.origin] += 1
+            self._sending[due.task_id, due.id] = due.origin
+            self._background.spawn(self._serve(due))
+
+    async def _serve(self, due: Due) -> None:
+        try:
+            if await self._database.write(partial(webhooks.claim, node_id=self._node_id, found=due)):
+                await self._catch_up(due)
+        finally:
+            del self._sending[due.task_id, due.id]
+        self.poke()
+
+    async def _catch_up(self, due: Due) -> None:
+        database, config = self._database, self.show(due.task_id, due.sealed)
+        held: dict[str, Any] = {"node_id": self._node_id, "held": due}
+        # Version 0.3 posts the whole task, so its journal is read from the start, and a run of chunks is one post.
+        whole = due.version == "0.3"
+        fold, seq, read, failures = Fold(), due.seq, 0 if whole else due.seq, due.failures
+        while (page := await database.read(partial(journal.page, task_id=due.task_id, after=read))) and page.entries:
+            read = page.entries[-1].seq
+            for entry in page.entries:
+                if whole:
+                    fold.add(entry)
+                if entry.seq <= seq or (
+                    whole and isinstance(entry.event, ArtifactUpdate) and entry.seq < page.last_seq
+                ):
+                    continue
+                if not await self._post(config, *notification(due.version, entry.event, fold.task(), config)):
+                    await database.write(
+                        partial(
+                            webhooks.back_off, **held, failures=failures + 1, due_at=self._next_try(due, failures + 1)
+                        )
+                    )
+                    return
+                seq, failures = entry.seq, 0
+                if not await database.write(partial(webhooks.advance, **held, seq=seq)):
+                    return
+        await database.write(partial(webhooks.release, **held, seq=seq))
+
+    async def _post(self, config: PushConfig, headers: dict[str, str], body: bytes) -> bool:
+        try:
+            async with asyncio.timeout(_POST_SECONDS):
+                async with await self._http.request("POST", config.url, headers=headers, body=body) as response:
+                    return 200 <= response.status < 300
+        except (aiohttp.ClientError, OSError):
+            return False
+
+    def _next_try(self, due: Due, failures: int) -> int | None:
+        if failures >= self._attempts:
+            log.warning(
+                "The webhook at %s for task %s failed %d times and is given up.", due.origin, due.task_id, failures
+            )
+            return None
+        return now_us() + int(min(_LONGEST_PAUSE, 0.5 * 2 ** min(failures - 1, 20)) * random.uniform(0.75, 1.25) * 1e6)

@@ -1,0 +1,114 @@
+"""What a caller is answered. It all comes from the journal, so it is the same on any node and after any restart."""
+
+import asyncio
+import contextlib
+
+from a2a_wire.agent import Call, Stream
+from a2a_wire.lifecycle import RESTING, TERMINAL
+from a2a_wire.types import Message, Streamed, Task
+from gateway.feed import Reader
+from gateway.rules.fold import Entry, Fold
+from gateway.store.admission import Ticket
+
+_QUEUED_SECONDS = 2
+
+
+class Turn:
+    """One message of a task, from when it is recorded until the task next rests."""
+
+    def __init__(self, reader: Reader, ticket: Ticket, call: Call) -> None:
+        self.task_id = ticket.task_id
+        self.repeated = ticket.repeated
+        self._reader = reader
+        self._is_first = ticket.number == 0
+        self._call = call
+        self._fold = Fold()
+
+    async def reply(self, *, wait: bool, history_length: int | None) -> Task | Message:
+        """A caller who waits is shown no task until the end, so even a late direct reply or error stays what it is."""
+        fold = self._fold
+        entries = await self._begin(eager=not wait)
+        while not (direct := self._direct_reply()):
+            for entry in entries:
+                fold.add(entry)
+                if entry.rests:
+                    return fold.task(history_length)
+            if not wait or (self._has_begun and fold.status.state in RESTING):
+                return fold.task(history_length)
+            entries = await self._reader.next()
+        return direct
+
+    async def stream(self, history_length: int | None) -> Stream:
+        entries = await self._begin(eager=True)
+        if direct := self._direct_reply():
+            yield Streamed(direct, final=True)
+            return
+        fold, self._fold = self._fold, Fold()
+        rests = fold.status.state in RESTING
+        yield Streamed(fold.task(history_length), fold.seq, rests)
+        del fold
+        while not rests:
+            for entry in entries:
+                rests = entry.rests
+                yield Streamed(entry.event, entry.seq, rests)
+                if rests:
+                    return
+            entries = await self._reader.next()
+
+    @property
+    def _start(self) -> int:
+        """The event that holds the turn's message. 0 while that is not known."""
+        outcome = self._reader.outcome
+        return 1 if self._is_first else outcome.start if outcome else 0
+
+    @property
+    def _has_begun(self) -> bool:
+        return 0 < self._start <= self._fold.seq
+
+    def _direct_reply(self) -> Message | None:
+        outcome = self._reader.outcome
+        if outcome is None:
+            return None
+        self._call.activated = outcome.activated
+        if outcome.fault:
+            raise outcome.fault.error()
+        return outcome.reply
+
+    async def _begin(self, *, eager: bool) -> list[Entry]:
+        """Folds the journal up to the turn's message, and gives the entries read beyond it.
+
+        A repeat is shown the task as it is now. An `eager` caller does not wait for a turn that is queued.
+        """
+        reader, fold = self._reader, self._fold
+        while True:
+            queued = eager and not self._is_first and fold.seq and fold.status.state not in RESTING and reader.caught_up
+            try:
+                entries = await (asyncio.wait_for(reader.next(), _QUEUED_SECONDS) if queued else reader.next())
+            except TimeoutError:
+                return []
+            upto = len(entries) if self.repeated or not self._start else max(0, self._start - fold.seq)
+            for entry in entries[:upto]:
+                fold.add(entry)
+            if self._direct_reply() or (self._has_begun and (reader.caught_up or not self.repeated)):
+                return entries[upto:]
+
+
+async def rest_of_task(reader: Reader, last_seq: int | None) -> Stream:
+    """The events after the reader's place, until the task ends. `last_seq` is its last, if it has ended already."""
+    while last_seq is None or reader.seq < last_seq:
+        entries = await reader.next()
+        for entry in entries:
+            ends = entry.state in TERMINAL
+            yield Streamed(entry.event, entry.seq, ends or (entry.rests and entry is entries[-1] and reader.caught_up))
+            if ends:
+                return
+
+
+async def until_done(reader: Reader, seconds: float) -> None:
+    """Waits for the reader's command to be carried out, and raises what refused it. In time it will be, regardless."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while reader.outcome is None:
+                await reader.next()
+    if reader.outcome and reader.outcome.fault:
+        raise reader.outcome.fault.error()

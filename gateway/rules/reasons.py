@@ -1,0 +1,43 @@
+"""Why the gateway ends a task, and the state that each reason leaves it in."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from a2a_wire.types import TaskState
+
+
+class Reason(StrEnum):
+    LOOP = "loop"
+    DEPTH = "depth"
+    DENIED = "denied"
+    BUDGET = "budget"
+    AGENT_UNREACHABLE = "agent_unreachable"
+    AGENT_LOST_TASK = "agent_lost_task"
+    INVALID_AGENT_RESPONSE = "invalid_agent_response"
+    DELIVERY_UNKNOWN = "delivery_unknown"
+    DEADLINE = "deadline"
+    STALLED = "stalled"
+    DEADLOCK = "deadlock"
+    CONTRACT = "contract"
+    LIMIT = "limit"
+    PARENT_ENDED = "parent_ended"
+    AGENT_REMOVED = "agent_removed"
+
+
+class Ending(NamedTuple):
+    state: TaskState
+    reason: Reason | None
+    """`None` when the gateway only does as it was asked: a caller's cancel, or a person's answer."""
+    text: str
+
+
+def rejected(reason: Reason, text: str) -> Ending:
+    return Ending(TaskState.REJECTED, reason, text)
+
+
+def failed(reason: Reason, text: str) -> Ending:
+    return Ending(TaskState.FAILED, reason, text)
+
+
+def canceled(reason: Reason | None, text: str) -> Ending:
+    return Ending(TaskState.CANCELED, reason, text)

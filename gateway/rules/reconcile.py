@@ -1,0 +1,84 @@
+"""What to journal for an agent's event, so that the journal stays well-formed and comes to equal the agent's task."""
+
+from collections.abc import Callable, Iterator
+
+from a2a_wire.lifecycle import RESTING, TERMINAL, may_move
+from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Role, StatusUpdate, Task, TaskState, TaskStatus
+from gateway.rules.fold import Entry, Fold
+
+
+def entries_for(fold: Fold, event: Event, repaired: Callable[[str], None]) -> list[Entry]:
+    """`event` already bears our ids. If it moves the task, the status comes last."""
+    if fold.status.state in TERMINAL:
+        return []
+    if isinstance(event, ArtifactUpdate):
+        if event.append and event.artifact.artifact_id not in fold.artifacts:
+            repaired("append_to_nothing")
+            event = event.replace(append=False)
+        return [Entry(event)]
+    if isinstance(event, Message):
+        repaired("message_in_task")
+        state = TaskState.WORKING if fold.status.state is TaskState.SUBMITTED else fold.status.state
+        return [Entry(_update(fold, TaskStatus(state=state, message=event)))]
+    if isinstance(event, StatusUpdate):
+        status = _forward(fold, event.status)
+        is_news = status.state is not fold.status.state or status.message or event.metadata
+        return [Entry(event if status is event.status else event.replace(status=status))] if is_news else []
+    return [*_missing_artifacts(fold, event), *_missing_status(fold, event)]
+
+
+def _forward(fold: Fold, status: TaskStatus) -> TaskStatus:
+    return status if may_move(fold.status.state, status.state) else status.replace(state=TaskState.WORKING)
+
+
+def _update(fold: Fold, status: TaskStatus) -> StatusUpdate:
+    return StatusUpdate(task_id=fold.id, context_id=fold.context_id, status=status)
+
+
+def _missing_artifacts(fold: Fold, snapshot: Task) -> Iterator[Entry]:
+    for theirs in _whole(snapshot.artifacts or []):
+        ours = fold.artifacts.get(theirs.artifact_id)
+        if ours == theirs:
+            continue
+        known = len(ours.parts) if ours else 0
+        is_prefix = ours is not None and ours == theirs.replace(parts=theirs.parts[:known])
+        yield Entry(
+            ArtifactUpdate(
+                task_id=fold.id,
+                context_id=fold.context_id,
+                artifact=theirs.replace(parts=theirs.parts[known:]) if is_prefix else theirs,
+                append=is_prefix,
+                last_chunk=snapshot.status.state in TERMINAL,
+            )
+        )
+
+
+def _whole(artifacts: list[Artifact]) -> list[Artifact]:
+    """Joins artifacts that share an id: some agents keep each chunk as an artifact of its own."""
+    joined: dict[str, Artifact] = {}
+    for artifact in artifacts:
+        if first := joined.get(artifact.artifact_id):
+            first.parts.extend(artifact.parts)
+        else:
+            joined[artifact.artifact_id] = artifact.replace(parts=artifact.parts.copy())
+    return list(joined.values())
+
+
+def _missing_status(fold: Fold, snapshot: Task) -> Iterator[Entry]:
+    status = _forward(fold, snapshot.status)
+    current = status.message.message_id if status.message else None
+    # The caller's own messages are journalled as the caller sent them, so the agent's copies are passed over.
+    history = tuple(
+        message
+        for message in snapshot.history
+        if message.role is Role.AGENT and message.message_id != current and not fold.has_heard(message)
+    )
+    known = fold.metadata or {}
+    metadata = {
+        key: value for key, value in (snapshot.metadata or {}).items() if key not in known or known[key] != value
+    }
+    says_more = status.message is not None and status.message != fold.status.message
+    if status.state is not fold.status.state or says_more or history or metadata:
+        if status.state is fold.status.state and status.state in RESTING and status.message is None:
+            status = fold.status
+        yield Entry(_update(fold, status).replace(metadata=metadata or None), history)

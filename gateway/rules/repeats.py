@@ -1,0 +1,22 @@
+"""When two sends are the same send."""
+
+import hashlib
+import json
+
+from a2a_wire.types import SendRequest
+from gateway.rules.translation import is_uuid
+
+WINDOW_US = 24 * 3600 * 1_000_000
+
+
+def repeat_keys(caller_id: str, agent_id: str, request: SendRequest, idempotency_key: str) -> list[bytes]:
+    """A send repeats another if they share a key. How the caller wants to be answered is no part of the content."""
+    message_id = request.message.message_id
+    names = [f"message {message_id.lower()}"] if is_uuid(message_id) else []
+    if idempotency_key:
+        names.append(f"header {idempotency_key}")
+    if not names:
+        return []
+    message = request.message.model_dump(exclude={"message_id"}, exclude_defaults=True)
+    content = hashlib.sha256(json.dumps([caller_id, agent_id, message, request.metadata], sort_keys=True).encode())
+    return [hashlib.sha256(content.digest() + name.encode()).digest()[:20] for name in names]

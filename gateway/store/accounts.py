@@ -1,0 +1,39 @@
+"""Budgets in the store. A task's row counts what it and everything below it have spent."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection, update
+
+from foundation.signals import Signals
+from gateway.delegation.terms import Allowance, Spending, overspent, remaining
+from gateway.rules.reasons import Reason, failed
+from gateway.store import journal, orders
+from gateway.store.records import Order, TaskRecord
+from gateway.store.tables import tasks
+
+
+def charge(connection: Connection, task_ids: Collection[str], amount: Spending) -> None:
+    connection.execute(
+        update(tasks)
+        .where(tasks.c.id.in_(task_ids))
+        .values(
+            spent_usd=tasks.c.spent_usd + amount.usd,
+            spent_tokens=tasks.c.spent_tokens + amount.tokens,
+            spent_tasks=tasks.c.spent_tasks + amount.tasks,
+        )
+    )
+
+
+def stop_overspent(connection: Connection, signals: Signals, task_ids: Collection[str]) -> list[str]:
+    """Ends the highest of a line of tasks that is over its budget, with all below it. Gives the tasks to wake."""
+    for task in sorted(journal.records(connection, task_ids).values(), key=lambda task: len(task.path)):
+        if excess := overspent(task.budget, task.spent):
+            # A task that has completed takes nothing down with it, so those still running below it are told directly.
+            which = orders.below(task) if task.ended_at else tasks.c.id == task.id
+            order = Order(kind="end", ending=failed(Reason.BUDGET, excess))
+            return orders.post_to_open(connection, signals, which, order)
+    return []
+
+
+def left_for(connection: Connection, task: TaskRecord) -> Allowance:
+    return remaining(journal.records(connection, [*task.ancestors, task.id]).values())

@@ -1,0 +1,67 @@
+"""Lists of tasks, the most recently updated first."""
+
+import base64
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
+
+from a2a_wire.errors import InvalidParams
+from a2a_wire.types import TaskState
+from gateway.store.records import TaskRecord
+from gateway.store.tables import tasks
+
+_CURSOR = re.compile(rb"(\d{1,18}) ([0-9a-f-]{36})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    caller_ids: Collection[str] | None = None
+    agent_ids: Collection[str] | None = None
+    context_id: str = ""
+    state: TaskState | None = None
+    held: bool = False
+    """Only tasks that wait for an approval or are with a person."""
+    since: int | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        where = [tasks.c.seq > 0]
+        if self.caller_ids is not None:
+            where.append(tasks.c.caller_id.in_(self.caller_ids))
+        if self.agent_ids is not None:
+            where.append(tasks.c.agent_id.in_(self.agent_ids))
+        if self.context_id:
+            where.append(tasks.c.context_id == self.context_id.replace("\0", "\1"))  # No stored id has either.
+        if self.state:
+            where.append(tasks.c.state == self.state.word)
+        if self.held:
+            where += [tasks.c.ended_at.is_(None), tasks.c.hold.is_not(None)]
+        if self.since is not None:
+            where.append(tasks.c.updated_at >= self.since)
+        return where
+
+
+def page(connection: Connection, selection: Selection, cursor: str, size: int) -> tuple[list[TaskRecord], str]:
+    """Gives the tasks, and the cursor of the next page if there is one."""
+    query = select(tasks).where(*selection.conditions())
+    if cursor:
+        query = query.where(tuple_(tasks.c.updated_at, tasks.c.id) < _position(cursor))
+    rows = connection.execute(query.order_by(tasks.c.updated_at.desc(), tasks.c.id.desc()).limit(size + 1)).all()
+    found = [TaskRecord.from_row(row) for row in rows[:size]]
+    more = len(rows) > size
+    return found, base64.urlsafe_b64encode(f"{found[-1].updated_at} {found[-1].id}".encode()).decode() if more else ""
+
+
+def count(connection: Connection, selection: Selection) -> int:
+    return connection.execute(select(func.count()).where(*selection.conditions())).scalar_one()
+
+
+def _position(cursor: str) -> tuple[int, str]:
+    try:
+        match = _CURSOR.fullmatch(base64.urlsafe_b64decode(cursor))
+    except ValueError:
+        match = None
+    if match is None:
+        raise InvalidParams("The page token is not one that this gateway gave. Start again without it.")
+    return int(match[1]), match[2].decode()

@@ -1,0 +1,136 @@
+"""The gateway's tables. Times are microseconds by the gateway's clock, and money is millionths of a dollar."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, String, Table, text
+
+from foundation.schema import metadata
+
+
+def _partial(name: str, where: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("caller_id", String, nullable=False),
+    Column("agent_id", String, nullable=False),
+    Column("context_id", String, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("terms", LargeBinary, nullable=False),
+    # Written by the task's one writer.
+    Column("state", String, nullable=False),
+    Column("reason", String),  # Why the gateway ended it.
+    Column("hold", String),  # What keeps it from its agent: an approval, or a person who has taken it.
+    Column("seq", Integer, nullable=False),  # The last event. At 0 there is no task yet for a caller to see.
+    Column("size", BigInteger, nullable=False),
+    Column("updated_at", BigInteger, nullable=False),  # The last status.
+    Column("touched_at", BigInteger, nullable=False),  # The last event of any kind.
+    Column("ended_at", BigInteger),
+    Column("progress", LargeBinary, nullable=False),
+    Column("version", Integer, nullable=False),  # Counts commits, so that one whose reply was lost can be repeated.
+    # Who that writer is.
+    Column("node", String),
+    Column("epoch", Integer, nullable=False),
+    Column("wake_at", BigInteger),
+    # Written by anyone, under the row's lock.
+    Column("commands", Integer, nullable=False),  # The number of the last command.
+    Column("pushed", Boolean, nullable=False),
+    Column("paused", Boolean, nullable=False),
+    Column("root_id", String),
+    Column("path", String, nullable=False),  # The ancestors' ids from the root down, each followed by a slash.
+    Column("children", Integer, nullable=False),
+    Column("budget_usd", BigInteger),
+    Column("budget_tokens", BigInteger),
+    Column("budget_tasks", BigInteger),
+    Column("spent_usd", BigInteger, nullable=False),  # By the task and everything below it.
+    Column("spent_tokens", BigInteger, nullable=False),
+    Column("spent_tasks", BigInteger, nullable=False),
+    Index("ix_tasks_caller", "caller_id", "updated_at", "id"),
+    Index("ix_tasks_context", "context_id"),
+    Index("ix_tasks_updated", "updated_at", "id"),
+    _partial("ix_tasks_open", "ended_at IS NULL", "caller_id", "agent_id"),
+    _partial("ix_tasks_held", "node IS NOT NULL", "node"),
+    _partial("ix_tasks_due", "wake_at IS NOT NULL", "wake_at"),
+    _partial("ix_tasks_tree", "root_id IS NOT NULL", "root_id"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),
+    Column("is_artifact", Boolean, nullable=False),
+    Column("payload", LargeBinary, nullable=False),  # A StreamResponse of A2A 1.0.
+    Column("history", LargeBinary),  # Messages that joined the history with this event.
+)
+
+commands = Table(
+    "commands",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),  # 0 is the message that started the task.
+    Column("payload", LargeBinary, nullable=False),
+    Column("outcome", LargeBinary),
+)
+
+repeats = Table(
+    "repeats",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("task_id", String, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("at", BigInteger, nullable=False, index=True),
+)
+
+contexts = Table(
+    "contexts",
+    metadata,
+    Column("context_id", String, primary_key=True),
+    Column("caller_id", String, primary_key=True),
+    Column("agent_id", String, primary_key=True),
+    Column("remote", LargeBinary, nullable=False),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("agent_id", String, nullable=False),
+    Column("url", LargeBinary, nullable=False),
+)
+
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("config", LargeBinary, nullable=False, info={"sealed": True}),
+    Column("origin", String, nullable=False),
+    Column("version", String, nullable=False),
+    Column("seq", Integer, nullable=False),  # The last event delivered: the journal after it is the outbox.
+    Column("failures", Integer, nullable=False),
+    Column("due_at", BigInteger),
+    Column("node", String),
+    _partial("ix_webhooks_due", "due_at IS NOT NULL", "due_at"),
+)
+
+waits = Table(
+    "waits",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("root_id", String, nullable=False, index=True),
+    Column("task_id", String, nullable=False),
+    Column("targets", String, nullable=False),  # Task ids, with spaces between.
+    Column("needs_all", Boolean, nullable=False),
+    Column("until", BigInteger, nullable=False),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("expires_at", BigInteger, nullable=False),  # By the database's clock, which all nodes share.
+)

@@ -1,0 +1,68 @@
+"""Queries for what no single runner can see: old tasks, tasks of removed agents, and trees that have stalled."""
+
+from sqlalchemy import ColumnElement, Connection, delete, exists, select
+
+from gateway.store.tables import commands, contexts, events, files, repeats, tasks, waits, webhooks
+
+_TASKS_AT_ONCE = 100
+_ROWS_AT_ONCE = 2000
+
+
+def delete_tasks(connection: Connection, which: ColumnElement[bool]) -> int:
+    """Deletes a few tasks with all that hangs on them. Gives how many; call again until that is 0."""
+    query = select(tasks.c.id, tasks.c.seq, tasks.c.caller_id, tasks.c.context_id).where(which)
+    rows, size = [], 0
+    for row in connection.execute(query.limit(_TASKS_AT_ONCE).with_for_update(skip_locked=True)).all():
+        if size < _ROWS_AT_ONCE:
+            rows.append(row)
+            size += row.seq
+    ids = [row.id for row in rows]
+    if not ids:
+        return 0
+    for table in (events, commands, files, webhooks):
+        connection.execute(delete(table).where(table.c.task_id.in_(ids)))
+    connection.execute(delete(tasks).where(tasks.c.id.in_(ids)))
+    in_use = exists().where(tasks.c.context_id == contexts.c.context_id, tasks.c.caller_id == contexts.c.caller_id)
+    connection.execute(delete(contexts).where(contexts.c.context_id.in_({row.context_id for row in rows}), ~in_use))
+    return len(ids)
+
+
+def delete_repeats(connection: Connection, before: int) -> int:
+    old = select(repeats.c.key).where(repeats.c.at < before).limit(_ROWS_AT_ONCE)
+    return connection.execute(delete(repeats).where(repeats.c.key.in_(old))).rowcount
+
+
+def delete_waits(connection: Connection, before: int) -> None:
+    connection.execute(delete(waits).where(waits.c.until < before))
+
+
+def any_active(connection: Connection, which: ColumnElement[bool]) -> bool:
+    """Whether any of these tasks is unfinished, or still has an agent to tell."""
+    return bool(
+        connection.scalar(select(exists().where(which, tasks.c.ended_at.is_(None) | tasks.c.node.is_not(None))))
+    )
+
+
+def agents_at_work(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(tasks.c.agent_id).where(tasks.c.ended_at.is_(None)).distinct()))
+
+
+def stalled_roots(connection: Connection, since: int) -> list[str]:
+    """Roots of trees in which nothing has happened since `since`, and nothing waits for a person.
+
+    A root's question is for its caller. A child's is for the agent above it, which is no reason for the tree to idle.
+    """
+    member = tasks.alias()
+    awaits_person = member.c.ended_at.is_(None) & (member.c.hold.is_not(None) | (member.c.state == "auth-required"))
+    alive = exists().where(member.c.root_id == tasks.c.id, (member.c.touched_at >= since) | awaits_person)
+    query = select(tasks.c.id).where(
+        tasks.c.ended_at.is_(None),
+        tasks.c.root_id.is_(None),
+        tasks.c.children > 0,
+        tasks.c.touched_at < since,
+        tasks.c.state.in_(["submitted", "working"]),
+        tasks.c.hold.is_(None),
+        ~tasks.c.paused,
+        ~alive,
+    )
+    return list(connection.scalars(query))

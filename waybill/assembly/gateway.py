@@ -1,0 +1,47 @@
+"""Builds the gateway, which owns the tasks."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from starlette.routing import BaseRoute
+
+from a2a_wire.server import Directory
+from foundation.api import Endpoint
+from foundation.database import Database
+from gateway.api import endpoints
+from gateway.core import Gateway
+from gateway.reception import Reception
+from waybill.assembly.registry import RegistryPart
+from waybill.assembly.trust import Trust
+from waybill.settings import Settings
+
+
+@dataclass(frozen=True)
+class GatewayPart:
+    gateway: Gateway
+    directory: Directory
+    endpoints: list[Endpoint]
+    routes: list[BaseRoute] = field(default_factory=list)
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(
+    settings: Settings, database: Database, trust: Trust, registry: RegistryPart
+) -> AsyncIterator[GatewayPart]:
+    gateway = Gateway(
+        database=database,
+        registry=registry.registry,
+        storefront=registry.storefront,
+        outbound=trust.outbound,
+        vault=trust.vault,
+        audit=trust.audit,
+        limits=settings.limits,
+        base_url=settings.base_url,
+        retention_days=settings.retention_days,
+    )
+    trust.authenticator.on_revoked(gateway.equipment.feed.revoke)
+    trust.erasure.include(gateway.upkeep.erase_caller)
+    async with gateway.open():
+        reception = Reception(gateway, trust.authenticator, trust.rates, settings.default_agent)
+        yield GatewayPart(gateway, reception, endpoints(gateway))
