@@ -1,4 +1,4 @@
-"""A host on the official MCP SDK 1.x, run in that SDK's own environment. Each line in is a job; each line out, its result."""
+"""A host on the official MCP SDK 1.x, run in its own environment. A line in is a job; a line out, its result."""
 
 import asyncio
 import json
