@@ -1,7 +1,6 @@
 """What is measured. A peer is a context manager that starts it in front of an agent and yields a `Target`."""
 
 import contextlib
-import functools
 import socket
 import subprocess
 import sys
@@ -52,11 +51,11 @@ def relay(agent_url):
 
 
 @contextlib.contextmanager
-def waybill(agent_url, *, database=None, **agent_settings):
+def waybill(agent_url, *, database=None):
     """The default settings with a caller's key, and no rate limit."""
     config = "limits = { requests_per_second = 0 }"
     with tempfile.TemporaryDirectory() as folder, Server(folder, config=config, database=database) as server:
-        name = server.register(agent_url, **agent_settings)
+        name = server.register(agent_url)
         yield Target(server.agent_url(name), server.process.pid, server.headers(server.key()))
 
 
@@ -75,6 +74,5 @@ def waybill_on_postgres(agent_url):
 PEERS = {
     "relay": relay,
     "waybill": waybill,
-    "waybill-block": functools.partial(waybill, follow="block"),
     "waybill-postgres": waybill_on_postgres,
 }

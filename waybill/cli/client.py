@@ -37,6 +37,8 @@ class Client:
 
     url: str
     key: str | None = field(default=None, repr=False)
+    patience: float = 60
+    """Seconds of silence after which the connection counts as broken."""
 
     @property
     def headers(self) -> dict[str, str]:
@@ -81,7 +83,7 @@ class Client:
             with (
                 httpx2.Client(
                     headers=self.headers,
-                    timeout=httpx2.Timeout(60, connect=10),
+                    timeout=httpx2.Timeout(self.patience, connect=10),
                     trust_env=not local,
                     verify=self._trust(),
                 ) as http,
@@ -95,7 +97,7 @@ class Client:
                 f"Cannot reach a gateway at {self.url} ({error}). Start one with `waybill serve`, or set WAYBILL_URL."
             ) from None
         except httpx2.HTTPError as error:
-            raise Unreachable(f"The connection to {self.url} broke ({error or 'no answer'}). Try again.") from None
+            raise Unreachable(f"The connection to {self.url} broke ({str(error) or 'no answer'}). Try again.") from None
         except httpx2.InvalidURL as error:
             raise Failure(f"Cannot call {self.url}: {error}. Check WAYBILL_URL.") from None
         except UnicodeEncodeError:

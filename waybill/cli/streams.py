@@ -3,13 +3,13 @@
 import json
 import time
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Any, TypeAlias
 
 import httpx2
 
-from a2a_wire.lifecycle import RESTING
-from a2a_wire.types import ArtifactUpdate, Event, Message, Streamed, Task
+from a2a_wire.lifecycle import RESTING, TERMINAL
+from a2a_wire.types import ArtifactUpdate, Event, Message, Streamed, Task, TaskState
 from a2a_wire.v1 import read_event
 from waybill.cli.client import Client, Refused, Unreachable, segment
 from waybill.cli.output import Failure, note
@@ -28,38 +28,38 @@ def send_message(client: Client, agent: str, message: Message) -> Events:
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return client.open("POST", path, body=body, headers=version | headers)
 
-    for number, event in enumerate(
-        _resuming(
-            call("SendStreamingMessage", {"message": message.to_dict()}, {}),
-            lambda task_id, headers: call("SubscribeToTask", {"id": task_id}, headers),
-        )
-    ):
-        yield event
-        still_the_question = number == 0 and message.task_id and isinstance(event, Task)
-        if isinstance(event, Message) or (_rests(event) and not still_the_question):
-            return
+    events = _resuming(
+        call("SendStreamingMessage", {"message": message.to_dict()}, {}),
+        lambda task_id, headers: call("SubscribeToTask", {"id": task_id}, headers),
+    )
+    return _until(events, RESTING)
 
 
 def watch_task(client: Client, task_id: str) -> Events:
-    """The task as it is now, then each later event. The caller decides when to stop."""
+    """Every event of a task, from its first until it ends."""
     path = f"/api/v1/tasks/{segment(task_id)}/events"
-    return _resuming(client.open("GET", path), lambda _, headers: client.open("GET", path, headers=headers))
+    events = _resuming(client.open("GET", path), lambda _, headers: client.open("GET", path, headers=headers))
+    return _until(events, TERMINAL)
 
 
-def _rests(event: Event) -> bool:
-    return not isinstance(event, Message | ArtifactUpdate) and event.status.state in RESTING
+def _until(events: Events, states: frozenset[TaskState]) -> Events:
+    with closing(events):
+        for event in events:
+            yield event
+            if isinstance(event, Message) or (not isinstance(event, ArtifactUpdate) and event.status.state in states):
+                return
 
 
 def _resuming(opened: Opened, reopen: Callable[[str, dict[str, str]], Opened]) -> Events:
-    task_id, last_seq, away_since = "", None, None
+    task_id, last_seq, away_since = "", 0, None
     while True:
         try:
             with opened as response:
+                away_since = None
                 for event, seq, _ in _read(response):
                     task_id = event.id if isinstance(event, Task) else task_id
-                    last_seq, away_since = seq or last_seq, None
+                    last_seq = seq or last_seq
                     yield event
-                away_since = None
             trouble: Failure = Unreachable("The gateway ended the stream early. Try again.")
         except (Unreachable, Refused) as error:
             if isinstance(error, Refused) and error.status not in (429, 502, 503, 504):
@@ -73,7 +73,7 @@ def _resuming(opened: Opened, reopen: Callable[[str, dict[str, str]], Opened]) -
         elif time.monotonic() - away_since > _PATIENCE_SECONDS:
             raise Failure(f"{trouble}\nThe task is not lost: `waybill tasks watch {task_id}` follows it again.")
         time.sleep(0.5)
-        opened = reopen(task_id, {"Last-Event-ID": str(last_seq or 0)})
+        opened = reopen(task_id, {"Last-Event-ID": str(last_seq)})
 
 
 def _read(response: httpx2.Response) -> Generator[Streamed, None, None]:

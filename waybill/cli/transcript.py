@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from a2a_wire.lifecycle import INTERRUPTED, TERMINAL
+from a2a_wire.lifecycle import INTERRUPTED, RESTING, TERMINAL
 from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Part, Task, TaskState, TaskStatus
 from a2a_wire.v1 import write_event
 from waybill.cli.output import Failure, note, print_json, say
@@ -43,15 +43,15 @@ class Transcript:
             case Message():
                 self._show_parts(event.parts, event.message_id)
             case ArtifactUpdate():
-                self._show_artifact(event.artifact, append=event.append)
-            case Task() if known and event.status.state not in TERMINAL:
+                self.show_artifact(event.artifact, append=event.append)
+            case Task() if known and event.status.state not in RESTING:
                 self.task_id, self.status = event.id, event.status
             case Task():
                 if event.id != self.task_id:
                     self._note(f"task {event.id}  context {event.context_id}")
                 self.task_id = event.id
                 for artifact in event.artifacts or ():
-                    self._show_artifact(artifact, append=False)
+                    self.show_artifact(artifact, append=False)
                 self._show_status(event.status)
             case _:
                 self._show_status(event.status)
@@ -70,7 +70,7 @@ class Transcript:
         if parts or changed:
             self._note(" ".join([f"[{status.state.word}]", *map(self._text, parts)]), _COLORS.get(status.state))
 
-    def _show_artifact(self, artifact: Artifact, *, append: bool) -> None:
+    def show_artifact(self, artifact: Artifact, *, append: bool) -> None:
         if not append and artifact.artifact_id in self._shown:
             self._note(f"({artifact.name or 'the answer'} starts again)")
         self._shown.add(artifact.artifact_id)

@@ -42,7 +42,7 @@ class Enquiry:
 
 def report(who: str, state: str, text: str) -> None:
     say(f"   {who:<8}", color="cyan", end="")
-    say(f"{state:<16}", color={"completed": "green", "input-required": "yellow"}.get(state), end="")
+    say(f"{state:<16}" if text else state, color={"completed": "green", "input-required": "yellow"}.get(state), end="")
     say(text)
 
 
@@ -70,4 +70,4 @@ async def ask_over_mcp(gateway_url: str, headers: Mapping[str, str], agent: str,
         raise Failure(f"The tool call failed: {result.content}")
     for number, line in enumerate(answer["text"].splitlines()):
         report(agent, "" if number else answer["state"], line)
-    return float(answer["data"][0]["usd"])
+    return float(answer["data"]["usd"])

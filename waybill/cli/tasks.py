@@ -1,0 +1,257 @@
+"""`waybill tasks`: looking at tasks, and what an operator does to them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from waybill.cli.client import connect, segment
+from waybill.cli.output import Failure, JsonOption, note, one_line, print_fields, print_json, print_table, say
+from waybill.cli.send import EventsOption, SaveOption
+from waybill.cli.times import show_time
+
+app = typer.Typer(help="List, follow and steer tasks.", no_args_is_help=True)
+
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+
+_HOLDS = {"approval": "awaiting approval", "person": "with a person"}
+
+
+@app.command("list")
+def list_tasks(
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    caller: Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only those in this state, such as input-required.")] = None,
+    context: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    held: Annotated[bool, typer.Option("--held", help="Only those that wait for an approval or a person.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """List tasks, the most recently updated first."""
+    state = state and state.lower().replace("_", "-").removeprefix("task-state-").replace("cancelled", "canceled")
+    filters = {"agent": agent, "caller": caller, "state": state, "contextId": context, "held": held or None}
+    client, tasks, cursor = connect(), list[Any](), None
+    while len(tasks) < limit:
+        page = client.get("/api/v1/tasks", **filters, limit=min(limit - len(tasks), 200), cursor=cursor)
+        tasks += page["tasks"]
+        if not (cursor := page["next"]):
+            break
+    if as_json:
+        print_json({"tasks": tasks, "next": cursor})
+    elif tasks:
+        _print_tasks(tasks)
+        if cursor:
+            note("There are more. Raise --limit to see them.")
+    else:
+        note("No task matches." if any(filters.values()) else "No tasks yet. Start one with `waybill send AGENT TEXT`.")
+
+
+@app.command()
+def show(task_id: TaskId, save: SaveOption = None, as_json: JsonOption = False) -> None:
+    """Show a task: its state, its conversation and its result."""
+    from a2a_wire.types import Role, Task
+    from waybill.cli.transcript import Transcript, describe
+
+    found = connect().get(_path(task_id))
+    task, transcript = Task.model_validate(found["task"]), Transcript(as_json=as_json, save_to=save)
+    if as_json:
+        print_json(found)
+    else:
+        print_fields(
+            {
+                "Task": found["id"],
+                "Agent": _agent(found),
+                "Caller": found["caller"],
+                "State": _state(found),
+                "Context": found["contextId"],
+                "Parent": found["parentId"],
+                "Reason": found["reason"],
+                "Started": show_time(found["createdAt"]),
+                "Took" if found["endedAt"] else "Age": f"{found['seconds']:,.1f} s",
+                "Deadline": show_time(found["deadline"]),
+                "Spent": _amount(found["spent"], zeros=False),
+                "Budget": _amount(found["budget"]),
+            }
+        )
+        say()
+        for message in filter(None, [*task.history, task.status.message]):
+            speaker = "caller" if message.role is Role.USER else "agent "
+            print_fields({speaker: " ".join(map(describe, message.parts))})
+    for artifact in task.artifacts or ():
+        if not as_json:
+            say(f"\n{one_line(artifact.name or 'Result')}", bold=True)
+        transcript.show_artifact(artifact, append=False)
+        transcript.end_line()
+
+
+@app.command()
+def watch(task_id: TaskId, save: SaveOption = None, as_json: EventsOption = False) -> None:
+    """Replay a task from its start, and follow it until it ends. The exit code is 0 if it completed."""
+    from waybill.cli.streams import watch_task
+    from waybill.cli.transcript import Transcript
+
+    transcript = Transcript(as_json=as_json, save_to=save)
+    try:
+        for event in watch_task(connect(), task_id):
+            transcript.add(event)
+    finally:
+        transcript.end_line()
+    raise typer.Exit(transcript.exit_code)
+
+
+@app.command()
+def wait(
+    task_ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    first: Annotated[bool, typer.Option("--any", help="Wait for the first of them, not for all.")] = False,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="The longest wait.")] = 3600,
+    as_json: JsonOption = False,
+) -> None:
+    """Wait until tasks end or ask something. The exit code is 1 if the time runs out first."""
+    body = {"taskIds": task_ids, "mode": "any" if first else "all", "seconds": seconds}
+    waited = replace(connect(), patience=seconds + 60).post("/api/v1/tasks/wait", body)
+    if as_json:
+        print_json(waited)
+    else:
+        _print_tasks(waited["tasks"])
+    if not (any if first else all)(task["state"] not in ("submitted", "working") for task in waited["tasks"]):
+        raise Failure(f"Still at work after {seconds:g} s. Wait again, or raise --seconds.")
+
+
+@app.command()
+def tree(
+    task_id: TaskId,
+    export: Annotated[bool, typer.Option("--export", help="Print JSON with every event of every task.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a task and everything that was delegated below it."""
+    top = connect().get(_path(task_id, "export" if export else "tree"))
+    if as_json or export:
+        print_json(top)
+        return
+    for line in _branches(top, "", ""):
+        say(line)
+
+
+@app.command()
+def cancel(task_id: TaskId, as_json: JsonOption = False) -> None:
+    """Cancel a task, and all that it has delegated."""
+    _act(task_id, "cancel", None, as_json)
+
+
+@app.command()
+def approve(task_id: TaskId, as_json: JsonOption = False) -> None:
+    """Let a held task go to its agent."""
+    _act(task_id, "approve", None, as_json)
+
+
+@app.command()
+def deny(
+    task_id: TaskId,
+    reason: Annotated[str, typer.Option(help="What to tell the caller.")] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Reject a held task without sending it."""
+    _act(task_id, "deny", {"reason": reason}, as_json)
+
+
+@app.command()
+def answer(task_id: TaskId, text: str, as_json: JsonOption = False) -> None:
+    """Answer a task's question in its caller's place."""
+    _act(task_id, "answer", {"text": text}, as_json)
+
+
+@app.command()
+def take_over(task_id: TaskId, as_json: JsonOption = False) -> None:
+    """Take a task from its agent, for a person to finish."""
+    _act(task_id, "take-over", None, as_json)
+
+
+@app.command()
+def finish(
+    task_id: TaskId,
+    text: Annotated[str, typer.Argument(help="The result, or why the task failed.")],
+    failed: Annotated[bool, typer.Option("--failed", help="End it as failed.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """End a task that is with a person."""
+    _act(task_id, "finish", {"text": text, "state": "failed" if failed else "completed"}, as_json)
+
+
+@app.command()
+def pause(task_id: TaskId, as_json: JsonOption = False) -> None:
+    """Hold back new messages for a task and all below it."""
+    _act(task_id, "pause", None, as_json)
+
+
+@app.command()
+def resume(task_id: TaskId, as_json: JsonOption = False) -> None:
+    """Send what a pause has held back."""
+    _act(task_id, "resume", None, as_json)
+
+
+@app.command()
+def budget(
+    task_id: TaskId,
+    usd: Annotated[float | None, typer.Option(min=0, max=1e9, help="Dollars.")] = None,
+    tokens: Annotated[int | None, typer.Option(min=0, help="Tokens.")] = None,
+    tasks: Annotated[int | None, typer.Option(min=0, help="Tasks below it.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Lower a task's budget. If more than that has been spent, the task fails."""
+    if usd is tokens is tasks is None:
+        raise Failure("Give the new budget with --usd, --tokens or --tasks.")
+    _act(task_id, "budget", {"usd": usd, "tokens": tokens, "tasks": tasks}, as_json)
+
+
+def _act(task_id: str, act: str, body: Any, as_json: bool) -> None:
+    task = connect().post(_path(task_id, act), body)
+    if as_json:
+        print_json(task)
+    else:
+        say(f"Task {task['id']} is {_state(task)}.")
+
+
+def _print_tasks(tasks: list[Any]) -> None:
+    rows = [[task["id"], _agent(task), task["caller"], _state(task), show_time(task["updatedAt"])] for task in tasks]
+    print_table(["task", "agent", "caller", "state", "updated"], rows)
+
+
+def _path(task_id: str, *rest: str) -> str:
+    return "/".join(["/api/v1/tasks", segment(task_id), *rest])
+
+
+def _agent(task: Any) -> str:
+    return " → ".join(leg["agent"] for leg in task["legs"]) or task["agent"]
+
+
+def _state(task: Any) -> str:
+    remarks = [task["terminationReason"], _HOLDS.get(task["hold"]), task["paused"] and "paused"]
+    return f"{task['state']} ({', '.join(filter(None, remarks))})" if any(remarks) else str(task["state"])
+
+
+def _amount(amount: Any, *, zeros: bool = True) -> str:
+    forms = {"usd": "${:,.6g}", "tokens": "{:,} tokens", "tasks": "{:,} tasks"}
+    given = [unit for unit in forms if amount[unit] or (zeros and amount[unit] == 0)]
+    return ", ".join(forms[unit].format(amount[unit]) for unit in given)
+
+
+def _branches(node: Any, lead: str, indent: str) -> Iterator[str]:
+    spent, left = _amount(node["spent"], zeros=False), _amount(node["budgetLeft"])
+    facts = [
+        _agent(node),
+        _state(node),
+        node["parentId"] and node["kind"],
+        f"{node['seconds']:,.1f} s",
+        spent and f"spent {spent}",
+        left and f"left {left}",
+        node["id"],
+    ]
+    yield lead + "  ".join(filter(None, facts))
+    remarks = {"reason": node["reason"], "stop when": node["stopCondition"], "status": node["detail"]}
+    for name, text in remarks.items():
+        if text:
+            yield f"{indent}{'│' if node['children'] else ' '}  {name}: {one_line(text, 200)}"
+    for child in node["children"]:
+        last = child is node["children"][-1]
+        yield from _branches(child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))
