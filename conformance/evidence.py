@@ -151,6 +151,8 @@ class Evidence:
     omitted: dict[Probe, str] = field(default_factory=dict)
     stopped: str = ""
     """Why probing ended early."""
+    absent: bool = False
+    """Nothing answers there in the declared dialect."""
     usable: bool = False
     """The interface answered in A2A, and let the caller in."""
     webhooks: list[Webhook] = field(default_factory=list)

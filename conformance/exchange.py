@@ -6,9 +6,11 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NoReturn
 
 from conformance.protocol import ERROR_INFO, GRPC, JSONRPC, Error, Interface, Op
+from conformance.shapes import Flaw, flaws
 from conformance.views import Event, at, event_in, list_at, text_at
 
 
@@ -20,7 +22,13 @@ class Call:
     headers: Mapping[str, str] = field(default_factory=dict)
     """An empty value removes a header that would otherwise be sent."""
     body: bytes | None = None
-    """A JSON-RPC body to send as it is."""
+    """A body to send as it is, in place of one made from the parameters."""
+
+    @property
+    def message(self) -> Mapping[str, Any]:
+        """Empty unless the call carries one."""
+        found: Mapping[str, Any] = self.params.get("message", {})
+        return found
 
 
 @dataclass(frozen=True)
@@ -132,6 +140,11 @@ class Exchange(Transcript):
             return f"{super().reply}\n\ngRPC status {json.dumps(status)}".strip()
         return super().reply or self.broke or "(nothing)"
 
+    @cached_property
+    def flaws(self) -> list[Flaw]:
+        """For once the exchange is over."""
+        return [flaw for result in self.results for flaw in flaws(self.interface.encoding, self.call.op, result)]
+
     @property
     def answered(self) -> bool:
         return bool(self.frames or self.refusal or self.ended)
@@ -154,6 +167,12 @@ class Exchange(Transcript):
         """Refused for who the caller is, by the transport's own means."""
         code = self.refusal.code if self.refusal else None
         return self.status in (401, 403) or code in ("UNAUTHENTICATED", "PERMISSION_DENIED")
+
+    @property
+    def turned_away(self) -> bool:
+        """Refused before the request was looked at. In JSON-RPC that may be any error code of the agent's own."""
+        ordinary = self.crashed or self.unimplemented or self.refused_with(*Error)
+        return self.denied or (self.refusal is not None and not self.accepted and not ordinary)
 
     @property
     def throttled(self) -> bool:
@@ -187,7 +206,7 @@ class Exchange(Transcript):
         """The operation itself is missing. A bare 404 says so only where no task was named."""
         if self.refusal is None or self.refusal.reason not in ("", "METHOD_NOT_FOUND"):
             return False
-        names_a_task = "id" in self.call.params or "taskId" in self.call.params.get("message", self.call.params)
+        names_a_task = "id" in self.call.params or "taskId" in (self.call.message or self.call.params)
         no_route = self.status == 404 and not names_a_task
         return no_route or self.refusal.code in (-32601, "UNIMPLEMENTED", 405, 501)
 

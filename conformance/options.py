@@ -1,10 +1,10 @@
 """What the person who runs the suite decides."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-Prompt: TypeAlias = Annotated[str, Field(min_length=1)] | dict[str, Any]
+Prompt: TypeAlias = Annotated[str, Field(min_length=1)] | dict[str, JsonValue]
 """Text is sent as a text part, and an object as a data part."""
 
 
@@ -41,5 +41,6 @@ class Options(BaseModel):
     """Seconds allowed for what should follow at once: a stream's close, a notification."""
     webhook_url: str | None = None
     """Where the agent can reach the suite's receiver. An agent on loopback needs none."""
-    webhook_host: str = "127.0.0.1"
+    webhook_host: str | None = "127.0.0.1"
+    """Where the receiver listens. None starts no receiver."""
     webhook_port: int = Field(default=0, ge=0, le=65535)

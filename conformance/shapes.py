@@ -11,10 +11,8 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, Final, TypeAlias
 
-from pydantic.alias_generators import to_snake
-
 from conformance.protocol import Encoding, Op
-from conformance.views import at, text_at
+from conformance.views import at, snake_case, text_at
 
 
 class Rule(Enum):
@@ -114,12 +112,10 @@ _RESULTS: Final = {
 }
 
 
-def has_shape(op: Op) -> bool:
-    return op in _RESULTS
-
-
 def flaws(encoding: Encoding, op: Op, result: Any) -> Iterator[Flaw]:
     """Every way in which an operation's result departs from the data model. Unknown fields are allowed."""
+    if op not in _RESULTS:
+        return iter(())
     # 0.3's text gives HTTP+JSON a bare list of configs, and its proto a wrapped one.
     bare = encoding is Encoding.V03_JSON or (encoding is Encoding.V03_PROTO and isinstance(result, list))
     return _value(encoding, "[PushConfig]" if op is Op.PUSH_LIST and bare else _RESULTS[op], result, "$")
@@ -160,14 +156,18 @@ def _object(encoding: Encoding, name: str, value: Any, path: str) -> Iterator[Fl
             return
         name = chosen
     fields = dict(entry.split(":") for entry in _SHAPES[encoding][name].split())
+    if name == "Message" and at(value, "role") in ("ROLE_USER", "user"):
+        # The suite sends a message with no parts, and an agent that takes it is not at fault again for echoing it.
+        fields |= {key: "[Part]" for key in ("parts", "content") if key in fields}
+    unset: tuple[Any, ...] = (None,) if encoding is Encoding.V03_JSON else (None, "", [])
     present = set()
     for key, marked in fields.items():
         kind, spelled = marked.rstrip("!|"), key
-        if key not in value and to_snake(key) in value:
-            spelled = to_snake(key)
+        if key not in value and snake_case(key) in value:
+            spelled = snake_case(key)
             yield Flaw(Rule.NAME, f"{path}.{spelled} should be spelled {key}")
         found = value.get(spelled)
-        if marked.endswith("!") and found in (None, "", []):
+        if marked.endswith("!") and found in unset:
             yield Flaw(Rule.REQUIRED, f"{path}.{key} is {'empty' if spelled in value else 'missing'}")
         # ProtoJSON reads null as "not set"; 0.3's JSON Schema allows no null.
         elif spelled in value and (found is not None or kind == "any" or encoding is Encoding.V03_JSON):

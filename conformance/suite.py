@@ -1,5 +1,6 @@
 """A whole run: find the card, probe each interface, judge, report."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -28,7 +29,7 @@ _JUDGED_AS: Final = {"1.0": "1.0", "0.3": "0.3", "0.2": "0.3"}
 
 
 async def judge(
-    source: str | Mapping[str, Any],
+    source: str | bytes | Mapping[str, Any],
     callers: Callers,
     options: Options | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -45,7 +46,7 @@ async def judge(
 
 
 async def _judge(
-    source: str | Mapping[str, Any],
+    source: str | bytes | Mapping[str, Any],
     callers: Callers,
     options: Options,
     progress: Callable[[int, int], None],
@@ -66,7 +67,11 @@ async def _judge(
     elif needs > Needs.CARD:
         notes += await _gather(dossier, card, callers, options, progress, secrets)
 
-    sent = [each for seen in dossier.interfaces for each in seen.log if each.call.op.sends]
+    # Long replies take a while to judge, and the suite may be running inside a server.
+    results = await asyncio.to_thread(
+        list, (result_of(each, dossier, secrets, waivers.get(each.id)) for each in checks)
+    )
+    sent = [each for seen in dossier.interfaces for each in seen.log if each.call.message]
     return Report(
         agent=secrets.clean(card.name if card else "An agent with no usable card", 200),
         source=secrets.clean((dossier.cards[0].url or "a given card").partition("?")[0]),
@@ -77,7 +82,7 @@ async def _judge(
         messages_sent=len(sent),
         messages_accepted=sum(each.accepted for each in sent),
         notes=[secrets.clean(note) for note in dict.fromkeys(notes)],
-        checks=[result_of(check, dossier, secrets, waivers.get(check.id)) for check in checks],
+        checks=results,
     )
 
 
@@ -113,7 +118,7 @@ async def _gather(
 
     local = [options.webhook_url is not None or is_loopback(host_of(line.interface.url)) for line in lines]
     async with AsyncExitStack() as stack:
-        wanted = any(local) and not options.read_only
+        wanted = any(local) and options.webhook_host and not options.read_only
         receiver = await stack.enter_async_context(open_receiver(options)) if wanted else None
         dossier.interfaces = [Evidence(line.interface, card, options) for line in lines]
         sessions = [
@@ -126,7 +131,7 @@ async def _gather(
     if not any(seen.usable for seen in dossier.interfaces):
         raise CannotRun(dossier.interfaces[0].stopped)
     notes += [f"{seen.interface.dialect}: {seen.stopped}" for seen in dossier.interfaces if seen.stopped]
-    if any(each.call.op.sends and not each.answered for seen in dossier.interfaces for each in seen.log):
+    if any(each.call.message and not each.answered for seen in dossier.interfaces for each in seen.log):
         notes.append("A message got no answer in time. If it started a task, that task may still be running.")
     return notes
 

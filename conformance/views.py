@@ -6,6 +6,7 @@ twenty. It adds nothing: what the agent left out stays out.
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, Final, Literal, TypeAlias
 
 from pydantic.alias_generators import to_snake
@@ -22,13 +23,15 @@ KINDS: Final[dict[str, Kind]] = {
 }
 """0.3's `kind`, and the key that wraps the same object in 1.0."""
 
+snake_case: Final = cache(to_snake)
+
 
 def at(value: Any, *path: str) -> Any:
     """The value at a path of keys, or None."""
     for key in path:
         if not isinstance(value, dict):
             return None
-        value = value[key] if key in value else value.get(to_snake(key))
+        value = value[key] if key in value else value.get(snake_case(key))
     return value
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from conformance.checks.check import Needs, must, require
-from conformance.checks.security import turned_away
 from conformance.evidence import Dossier, Evidence, Probe, Skip
 from conformance.exchange import Exchange
 from conformance.protocol import Error
@@ -81,4 +80,4 @@ def same_authentication(dossier: Dossier) -> None:
     if not (pairs := list(_both(dossier, Probe.ANONYMOUS_GET, Probe.WRONG_CREDENTIAL))):
         raise Skip("The card requires no authentication.")
     for a, b in pairs:
-        require(turned_away(a) == turned_away(b), _differ(a, b), b if turned_away(a) else a)
+        require(a.turned_away == b.turned_away, _differ(a, b), b if a.turned_away else a)

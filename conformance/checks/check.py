@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from conformance.exchange import Exchange, Transcript
-from conformance.protocol import BINDINGS, Error, Interface
+from conformance.protocol import BINDINGS, Encoding, Error, Interface
 from conformance.report import Level
 
 
@@ -75,7 +75,9 @@ def require(holds: object, detail: str, exhibit: Transcript | None = None) -> No
 
 def expect(exchange: Exchange, *errors: Error) -> None:
     """The call was refused with one of the errors, of which the first is the one to name."""
-    wanted = f"{errors[0].name} ({errors[0].code_in(exchange.interface.binding)})"
+    wanted = errors[0].name
+    if exchange.interface.encoding is not Encoding.V03_PROTO:
+        wanted += f" ({errors[0].code_in(exchange.interface.binding)})"
     require(exchange.refused_with(*errors), f"Expected {wanted}, got {exchange.summary}.", exchange)
 
 

@@ -72,7 +72,7 @@ def immediately(seen: Evidence) -> None:
 
 @must(
     "send.validation",
-    ("3.3.2", "10.2"),
+    ("3.3.2, 5.7", "10.2"),
     "A message with no parts is refused as invalid.",
     fix="Validate the message before starting a task: parts needs at least one element.",
 )
@@ -116,7 +116,7 @@ def finished_task(seen: Evidence) -> None:
 def follow_up(seen: Evidence) -> None:
     answer = seen[Probe.ANSWER]
     expect_success(answer)
-    wanted = answer.call.params["message"]["taskId"]
+    wanted = answer.call.message["taskId"]
     require(answer.task is None or answer.task.task_id == wanted, "The answer started another task.", answer)
 
 
@@ -170,7 +170,7 @@ def never_replaced(seen: Evidence) -> None:
 )
 def continues(seen: Evidence) -> None:
     second = seen[Probe.SECOND]
-    if "contextId" not in second.call.params["message"]:
+    if "contextId" not in second.call.message:
         raise Skip("The first reply named no context.")
     if not second.accepted and second.call.op is Op.STREAM:
         raise Skip(f"The streamed message got {second.summary}.")
@@ -179,7 +179,7 @@ def continues(seen: Evidence) -> None:
 
 
 def _keeps_context(sent: Exchange) -> None:
-    wanted = sent.call.params["message"]["contextId"]
+    wanted = sent.call.message["contextId"]
     if sent.events and (found := sent.events[0].context_id) != wanted:
         raise Fail(f"The message was sent in context {wanted!r}, and the reply is in {found!r}.", sent)
 

@@ -3,16 +3,9 @@
 from conformance.checks.check import Needs, must, require, should
 from conformance.clients import host_of, is_loopback
 from conformance.evidence import Evidence, Probe, Skip
-from conformance.exchange import Exchange
-from conformance.protocol import JSONRPC, REST, Error
+from conformance.protocol import JSONRPC, REST, Error, Op
 
 _ANONYMOUS = (Probe.ANONYMOUS_GET, Probe.ANONYMOUS_CANCEL, Probe.ANONYMOUS_LIST, Probe.ANONYMOUS_SEND)
-
-
-def turned_away(reply: Exchange) -> bool:
-    """Refused before the request was looked at. In JSON-RPC that may be any error code of the agent's own."""
-    ordinary = reply.crashed or reply.unimplemented or reply.refused_with(*Error)
-    return reply.denied or (reply.refusal is not None and not reply.accepted and not ordinary)
 
 
 @must(
@@ -57,7 +50,8 @@ def hsts(seen: Evidence) -> None:
 )
 def required(seen: Evidence) -> None:
     for each in seen.any_of(*_ANONYMOUS):
-        require(turned_away(each), f"{each.call.op} without credentials got {each.summary}.", each)
+        refused = each.turned_away or (each.unimplemented and each.call.op is not Op.GET)
+        require(refused, f"{each.call.op} without credentials got {each.summary}.", each)
 
 
 @must(
@@ -69,7 +63,7 @@ def required(seen: Evidence) -> None:
 )
 def verified(seen: Evidence) -> None:
     reply = seen[Probe.WRONG_CREDENTIAL]
-    require(turned_away(reply), f"A made-up credential got {reply.summary}.", reply)
+    require(reply.turned_away, f"A made-up credential got {reply.summary}.", reply)
 
 
 @should(
@@ -81,7 +75,7 @@ def verified(seen: Evidence) -> None:
 )
 def status(seen: Evidence) -> None:
     reply = seen[Probe.ANONYMOUS_GET]
-    if not turned_away(reply) or reply.refusal is None:
+    if not reply.turned_away or reply.refusal is None:
         raise Skip("The request was not refused.")
     own_code = seen.interface.binding == JSONRPC and isinstance(reply.refusal.code, int) and reply.refusal.code < 0
     allowed = (401, 403) if seen.interface.legacy else (401,)
@@ -124,7 +118,7 @@ def extended_card(seen: Evidence) -> None:
 )
 def tasks(seen: Evidence) -> None:
     for each in seen.any_of(Probe.OTHER_GET, Probe.OTHER_CANCEL, Probe.OTHER_SUBSCRIBE, Probe.OTHER_SEND):
-        kept_out = turned_away(each) or each.refused_with(Error.TASK_NOT_FOUND)
+        kept_out = each.turned_away or each.refused_with(Error.TASK_NOT_FOUND) or each.crashed
         require(kept_out, f"The second caller's {each.call.op} on the first's task got {each.summary}.", each)
 
 
@@ -136,7 +130,7 @@ def tasks(seen: Evidence) -> None:
 )
 def listing(seen: Evidence) -> None:
     page = seen[Probe.OTHER_LIST]
-    if not page.accepted and not turned_away(page):
+    if not page.accepted and not page.turned_away:
         raise Skip(f"ListTasks gave {page.summary}.")
     listed = [task.task_id for task in page.events]
     require(seen.task(Probe.SEND).task_id not in listed, "The second caller's listing shows the first's task.", page)

@@ -244,7 +244,7 @@ def broadcast(seen: Evidence) -> None:
 )
 def independent(seen: Evidence) -> None:
     watch, left = seen[Probe.WATCH], seen[Probe.WATCH_BRIEFLY]
-    if not (left.task and left.task.state in _RUNNING and watch.finished_at > left.started_at):
+    if not (left.events and left.events[0].state in _RUNNING and watch.finished_at > left.started_at):
         raise Skip("No two streams were open at once on a running task.")
     after = seen.task(Probe.GET_BEFORE_CANCEL)
     require(after.state is not TaskState.CANCELED, "The task was canceled when a subscriber left.", left)

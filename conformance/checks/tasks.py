@@ -17,7 +17,7 @@ from conformance.views import Event, at
     fix="Generate an id, such as a UUID, for every task.",
 )
 def unique_id(seen: Evidence) -> None:
-    new = [each for each in seen.log if each.call.op.sends and "taskId" not in each.call.params["message"]]
+    new = [each for each in seen.log if each.call.message and "taskId" not in each.call.message]
     made = [(each, each.task.task_id) for each in new if each.task and each.task.task_id]
     seen.some(made[1:], "Fewer than two tasks were started.")
     counts = Counter(task_id for _, task_id in made)
@@ -98,7 +98,7 @@ def _history(seen: Evidence, at_least: int) -> list[str]:
 )
 def history_limit(seen: Evidence) -> None:
     _history(seen, 1)
-    for each in seen.any_of(Probe.GET_NO_HISTORY, Probe.GET_ONE_MESSAGE, Probe.LIST):
+    for each in seen.any_of(Probe.GET_NO_HISTORY, Probe.GET_ONE_MESSAGE, Probe.LIST_ARTIFACTS):
         limit = each.call.params["historyLength"]
         for task in each.events:
             require(len(task.history) <= limit, f"historyLength {limit} gave {len(task.history)} messages.", each)

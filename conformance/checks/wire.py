@@ -1,9 +1,9 @@
 """Envelopes and spelling, judged on every reply that the probes drew."""
 
-from conformance.checks.check import Fail, Needs, expect, must, require, should
+from conformance.checks.check import Needs, expect, must, require, should
 from conformance.evidence import Evidence, Probe, Skip
 from conformance.protocol import JSONRPC, REST, Error, Op
-from conformance.shapes import Rule, flaws, has_shape
+from conformance.shapes import Rule
 from conformance.views import at
 
 _HTTP = (JSONRPC, REST)
@@ -17,10 +17,9 @@ _HTTP = (JSONRPC, REST)
     needs=Needs.QUESTIONS,
 )
 def reachable(seen: Evidence) -> None:
-    knock = seen.probes.get(Probe.GET_UNKNOWN)
-    if knock is None or knock.denied or knock.throttled:
+    require(not seen.absent, seen.stopped, seen.probes.get(Probe.GET_UNKNOWN))
+    if not seen.usable:
         raise Skip(seen.stopped)
-    require(seen.usable, seen.stopped, knock)
 
 
 @must(
@@ -176,13 +175,11 @@ def invalid_params(seen: Evidence) -> None:
 
 
 def _keeps(seen: Evidence, rule: Rule) -> None:
-    judged = [each for each in seen.answers if has_shape(each.call.op) and each.results and not each.call.body]
+    judged = [each for each in seen.answers if not each.call.body]
     seen.some((each for each in judged if each.events), "The agent returned no task or message.")
     for each in judged:
-        for result in each.results:
-            for flaw in flaws(seen.interface.encoding, each.call.op, result):
-                if flaw.rule is rule:
-                    raise Fail(f"In the result of {each.call.op}, {flaw.text}.", each)
+        for flaw in each.flaws:
+            require(flaw.rule is not rule, f"In the result of {each.call.op}, {flaw.text}.", each)
 
 
 @must(

@@ -28,12 +28,13 @@ class CardFinder:
         self._secrets = secrets
         self._timeout = timeout
 
-    async def find(self, source: str | Mapping[str, Any]) -> list[CardCopy]:
+    async def find(self, source: str | bytes | Mapping[str, Any]) -> list[CardCopy]:
         """The card as a 1.0 client gets it and, if that differs, as a 0.3 client does. Raises CannotRun."""
         if isinstance(source, str):
             copies = await self._locate(source)
         else:
-            copies = [CardCopy(read_card(source), Transcript(frames=[Frame(json.dumps(source), source)]))]
+            raw = source if isinstance(source, bytes) else json.dumps(source).encode()
+            copies = [CardCopy(read_card(raw), Transcript(frames=[Frame.parse(raw)]))]
         for copy in copies:
             await self._add_keys(copy)
         return copies

@@ -86,7 +86,7 @@ async def _listings(session: Session, task: Event) -> None:
         return
     context = {"contextId": task.context_id}
     await session.ask(Probe.LIST_CONTEXT, Op.LIST, context)
-    await session.ask(Probe.LIST_ARTIFACTS, Op.LIST, {**context, "includeArtifacts": True})
+    await session.ask(Probe.LIST_ARTIFACTS, Op.LIST, {**context, "includeArtifacts": True, "historyLength": 0})
     another_state = TaskState.REJECTED if task.state is TaskState.CANCELED else TaskState.CANCELED
     await session.ask(Probe.LIST_STATUS, Op.LIST, {**context, "status": another_state.value})
     await session.ask(Probe.LIST_FUTURE, Op.LIST, {**context, "statusTimestampAfter": "2200-01-01T00:00:00Z"})

@@ -23,7 +23,7 @@ async def long_task(session: Session) -> None:
     if not session.pushing:
         session.omit("The card does not declare push notifications.", *_PUSHES)
     elif session.receiver is None:
-        session.omit("The agent cannot reach this machine's loopback. Pass --webhook-url.", *_PUSHES)
+        session.omit("There is no webhook receiver that the agent can reach. Pass --webhook-url.", *_PUSHES)
     if (task := await _start(session)) is None:
         reason = "No task ran for long enough. Give the scenario a `long` prompt that starts one."
         session.omit(reason, *_WATCHES, *_PUSHES, *_CANCELS)

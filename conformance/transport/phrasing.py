@@ -56,7 +56,7 @@ def rest_request(interface: Interface, call: Call) -> tuple[str, str, bytes | No
     tenant = f"/{_escape(interface.tenant)}" if interface.tenant else ""
     url = interface.url.rstrip("/") + tenant + template.format(**in_path)
     if method == "POST":
-        return method, url, json.dumps(params(interface, call)).encode()
+        return method, url, call.body or json.dumps(params(interface, call)).encode()
     query = {
         name: value.encode(errors="replace") if isinstance(value, str) else json.dumps(value)
         for name, value in call.params.items()

@@ -60,14 +60,8 @@ def command(
     """
     import asyncio
 
-    from conformance.checks import CHECKS
-
     if show_list:
-        rows = [(each.id, each.level.value, each.cited, each.requirement) for each in CHECKS]
-        columns = ("id", "level", "section", "requirement")
-        if as_json:
-            return print_json({"checks": [dict(zip(columns, row, strict=True)) for row in rows]})
-        return print_table(columns, rows)
+        return _list(as_json)
     if not url:
         raise Failure("Give the agent's URL, as in `waybill conformance https://agent.example.com`.", _CANNOT_RUN)
     for path in filter(None, (junit, html)):
@@ -93,6 +87,19 @@ def command(
         report = asyncio.run(_run(url.strip(), also_host or [], credentials, options, progress))
     _publish(report, junit=junit, html=html, as_json=as_json, verbose=verbose)
     raise typer.Exit(0 if report.passed else 1)
+
+
+def _list(as_json: bool) -> None:
+    from conformance.checks import CHECKS
+    from conformance.unseen import UNSEEN
+
+    columns = ("id", "level", "section", "requirement")
+    rows = [(each.id, each.level.value, each.cited, each.requirement) for each in CHECKS]
+    if as_json:
+        checks = [dict(zip(columns, row, strict=True)) for row in rows]
+        print_json({"checks": checks, "unseen": [each._asdict() for each in UNSEEN]})
+    else:
+        print_table(columns, rows)
 
 
 async def _run(
