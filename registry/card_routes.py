@@ -1,5 +1,6 @@
 """The well-known paths of the gateway's cards, and of the keys that sign them."""
 
+import asyncio
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -30,7 +31,6 @@ class CardRoutes:
     def endpoints(self) -> list[Endpoint]:
         return [
             *(Endpoint("GET", path, self.root_card, PUBLIC) for path in CARD_PATHS),
-            *(Endpoint("GET", "/agents" + path, self.unnamed_card, PUBLIC) for path in CARD_PATHS),
             *(Endpoint("GET", "/agents/{name}" + path, self.card, PUBLIC) for path in CARD_PATHS),
             Endpoint("GET", KEY_SET_PATH, self.key_set, PUBLIC),
         ]
@@ -43,8 +43,8 @@ class CardRoutes:
         unsigned, key_ids = to_json(write(self._storefront.unsigned(record))), self._signer.key_ids()
         return cacheable(
             request,
-            unsigned + " ".join(key_ids).encode(),
-            lambda: self._signed(unsigned, key_ids),
+            await asyncio.to_thread(self._signed, unsigned, key_ids),
+            identity=unsigned + " ".join(key_ids).encode(),
             shared=self._registry.is_public(record),
             headers={"Vary": "A2A-Version", "Last-Modified": formatdate(record.updated_at / 1e6, usegmt=True)},
         )
@@ -52,17 +52,13 @@ class CardRoutes:
     async def root_card(self, caller: Caller | None, request: Request) -> Response:
         """Gives the card of `default_agent`."""
         if self._default_agent is None:
-            raise Problem(404, f"This gateway has no `default_agent`. {self._hint()}")
+            base = self._storefront.base_url
+            raise Problem(404, f"This gateway has no `default_agent`. Each agent has its own URL: {base}/agents/NAME/")
         return await self.card(caller, self._default_agent, request)
-
-    async def unnamed_card(self) -> Response:
-        """Explains that a client dropped the agent's name from its URL."""
-        raise Problem(404, f"The agent's name is missing from the URL. {self._hint()}")
 
     async def key_set(self, request: Request) -> Response:
         """Gives the public keys that the gateway signs cards with."""
-        body = to_json(self._signer.key_set())
-        return cacheable(request, body, lambda: body, shared=True)
+        return cacheable(request, to_json(self._signer.key_set()), shared=True)
 
     def _find(self, caller: Caller | None, name: str) -> AgentRecord:
         record = self._registry.named(name)
@@ -84,6 +80,3 @@ class CardRoutes:
     def _sign(self, unsigned: bytes, key_ids: tuple[str, ...]) -> bytes:
         """`key_ids` is for the cache, which must forget a signature when its key retires."""
         return to_json(self._signer.sign(from_json(unsigned)))
-
-    def _hint(self) -> str:
-        return f"Give the client {self._storefront.base_url}/agents/NAME/ with the last slash, which some need."

@@ -8,6 +8,7 @@ from functools import partial
 
 from foundation.api import Problem
 from foundation.audit import Audit
+from foundation.background import Background
 from foundation.callers import ADMIN
 from foundation.database import StoreUnavailable
 from registry import policy
@@ -32,8 +33,7 @@ class ConfiguredAgents:
         self._registrar = registrar
         self._audit = audit
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self.tried = asyncio.Event()
-        """Set once each has been asked for its card, whether or not it answered."""
+        self._first_tries: list[asyncio.Task[None]] = []
 
     async def declare(self) -> None:
         """Stores what the file says, and contacts no agent. An agent is known by its name, and so keeps its id."""
@@ -52,20 +52,33 @@ class ConfiguredAgents:
                 changes.append(self._change(record, policy.retired))
         await asyncio.gather(*changes)
 
-    async def run(self) -> None:
+    def start(self, background: Background) -> None:
         """Fetches each card, and keeps trying those that have never come."""
-        due = [record for record in self._records() if record.settings.card is None or not record.has_card]
-        await asyncio.gather(*(self._try(record, first=True) for record in due))
-        self.tried.set()
+        for record in self._records():
+            if record.settings.card is None or not record.has_card:
+                self._first_tries.append(background.spawn(self._try(record, first=True)))
+            if not record.has_card:
+                background.spawn(self._persist(record.id, self._first_tries[-1]))
+
+    async def tried(self) -> None:
+        """Waits until each has been asked for its card, whether or not it answered."""
+        if self._first_tries:
+            await asyncio.wait(self._first_tries)
+
+    async def _persist(self, agent_id: str, first_try: asyncio.Task[None]) -> None:
+        await asyncio.wait([first_try])
         pause = 0.5
-        while any(not record.has_card for record in self._records()):
+        while True:
             await asyncio.sleep(pause)
+            record = self._registry.get(agent_id)
+            if record is None or record.has_card or record.retired:
+                return
+            await self._try(record)
             pause = min(pause * 2, _LONGEST_PAUSE)
-            await asyncio.gather(*(self._try(record) for record in self._records() if not record.has_card))
 
     def _records(self) -> list[AgentRecord]:
         records = filter(None, map(self._registry.named, self._tables))
-        return [record for record in records if record.source == "config" and not record.settings.disabled]
+        return [record for record in records if record.source == "config"]
 
     async def _add(self, name: str) -> bool:
         settings = self._tables[name]
@@ -84,6 +97,8 @@ class ConfiguredAgents:
             self._audit.record(None, "agent.change", record.name, agent_id=record.id, source="config")
 
     async def _try(self, record: AgentRecord, *, first: bool = False) -> None:
+        if record.settings.disabled:
+            return
         async with self._slots:
             with contextlib.suppress(StoreUnavailable):
                 try:

@@ -1,6 +1,6 @@
 """Who may change what about an agent, and what its settings become. Each refusal is a `Problem`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,6 +12,7 @@ from registry.addresses import host_of, origin_of
 from registry.records import AgentRecord, AgentSettings
 from registry.settings import SOURCES, AgentOptions
 
+PUBLISHER_AGENTS = 1000
 _ADMINS_ONLY = frozenset({"pinned"})
 _OPEN_TO_THE_API = {
     "config": frozenset({"disabled"}),
@@ -33,6 +34,12 @@ def check_options(caller: Caller, options: AgentOptions) -> None:
         raise Problem(400, "`mcp.command` starts a program, so it is accepted from the config file only.")
     if not caller.is_admin and (reserved := [name for name in _ADMINS_ONLY if getattr(options, name)]):
         raise Problem(403, f"Only an admin may set {_listed(reserved)}.")
+
+
+def check_allowance(publisher: Caller, living: Iterable[AgentRecord]) -> None:
+    """Every node holds every agent in memory."""
+    if sum(record.publisher == publisher.id for record in living) >= PUBLISHER_AGENTS:
+        raise Problem(403, f"A publisher may have {PUBLISHER_AGENTS:,} agents. Remove one first, or ask an admin.")
 
 
 def check_removal(record: AgentRecord) -> None:

@@ -42,6 +42,8 @@ class Registrar:
         policy.check_options(caller, settings)
         if name and self._registry.named(name):
             raise _taken(name)
+        if not caller.is_admin:
+            policy.check_allowance(caller, self._registry.living())
         record = draft(
             name or next(names_for(host_of(settings.address or ""))),
             settings,
@@ -108,6 +110,8 @@ class Registrar:
             raise
 
     async def refresh_if_changed(self, record: AgentRecord) -> None:
+        if record.settings.card is not None:
+            return
         status = (await self._board.of([record.id]))[record.id]
         if await self._sources.is_current(record, status, self._registry.http(record)):
             await self._board.note_refresh(record.id, status.card_url, status.etag)

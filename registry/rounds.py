@@ -1,19 +1,15 @@
 """The registry's background work: probes, card refreshes, and forgetting the secrets of removed agents."""
 
-import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from foundation.api import Problem
-from foundation.database import StoreUnavailable
+from foundation.background import Background
 from foundation.schema import now_us
 from registry.directory import Registry
 from registry.records import AgentRecord, AgentSettings
 from registry.status import Duty, StatusBoard
-
-log = logging.getLogger(__name__)
 
 Visit: TypeAlias = Callable[[AgentRecord], Awaitable[object]]
 
@@ -22,36 +18,41 @@ AT_ONCE = 16
 _GRACE_US = 3600 * 10**6
 
 
-async def make_rounds(registry: Registry, board: StatusBoard, duty: Duty, every: float, visit: Visit) -> None:
+class Round:
     """Visits each enabled agent `every` so many seconds. The nodes share the agents by claiming them."""
 
-    async def one(record: AgentRecord) -> None:
-        try:
-            with contextlib.suppress(Problem, StoreUnavailable):  # The first is on the agent's status already.
-                await visit(record)
-        except Exception:
-            log.exception("The %s of the agent %s failed.", duty, record.name)
+    def __init__(self, registry: Registry, board: StatusBoard, duty: Duty, every: float, visit: Visit) -> None:
+        self._registry = registry
+        self._board = board
+        self._duty: Duty = duty
+        self._every = every
+        self._visit = visit
+        self._visiting: set[str] = set()
 
-    running: set[asyncio.Task[None]] = set()
-    async with asyncio.TaskGroup() as group:
-        while every:
-            await asyncio.sleep(min(max(every / 2, 0.05), 1))
-            with contextlib.suppress(StoreUnavailable):
-                for record in map(registry.get, await board.claim(duty, every, AT_ONCE - len(running))):
-                    if record and record.has_card and not (record.removed or record.settings.disabled):
-                        task = group.create_task(one(record))
-                        running.add(task)
-                        task.add_done_callback(running.discard)
+    def start(self, background: Background) -> None:
+        if self._every:
+            background.every(min(max(self._every / 2, 0.05), 1), lambda: self._step(background))
+
+    async def _step(self, background: Background) -> None:
+        for agent_id in await self._board.claim(self._duty, self._every, AT_ONCE - len(self._visiting)):
+            record = self._registry.get(agent_id)
+            if record and record.has_card and not (record.settings.disabled or agent_id in self._visiting):
+                self._visiting.add(agent_id)
+                background.spawn(self._call_on(record))
+
+    async def _call_on(self, record: AgentRecord) -> None:
+        try:
+            with contextlib.suppress(Problem):  # It is on the agent's status.
+                await self._visit(record)
+        finally:
+            self._visiting.remove(record.id)
 
 
 async def forget_removed(registry: Registry) -> None:
     """A removed agent keeps its credential for an hour, so that its tasks can be cancelled."""
-    while True:
-        for record in registry.removed():
-            if record.holds_secrets and record.updated_at < now_us() - _GRACE_US:
-                with contextlib.suppress(StoreUnavailable):
-                    await registry.update(record.id, forgotten)
-        await asyncio.sleep(60)
+    for record in registry.removed():
+        if record.holds_secrets and record.updated_at < now_us() - _GRACE_US:
+            await registry.update(record.id, forgotten)
 
 
 def forgotten(record: AgentRecord) -> AgentRecord:

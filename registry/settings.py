@@ -3,8 +3,8 @@
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
-from pydantic_core import from_json
 
+from agent_cards.document import Unusable, parse
 from foundation.api import ApiModel, Line
 from foundation.credentials import Credential, Secret
 from registry.addresses import typed_url
@@ -14,6 +14,7 @@ Name: TypeAlias = Annotated[str, AfterValidator(checked_name)]
 Prefix: TypeAlias = Annotated[str, AfterValidator(checked_prefix)]
 Url: TypeAlias = Annotated[str, StringConstraints(max_length=2048), AfterValidator(typed_url)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0, le=30 * 86400)]
+Jwk: TypeAlias = dict[Line, Annotated[str, StringConstraints(max_length=8192)] | int | bool | list[str]]
 Visibility: TypeAlias = Literal["internal", "public"]
 
 SOURCES = frozenset({"url", "card", "mcp"})
@@ -47,7 +48,7 @@ class McpSource(Frozen):
 class SignaturePolicy(Frozen):
     require: bool = False
     """Whether a card that is not verified is refused."""
-    keys: Annotated[tuple[dict[str, Any], ...], Field(max_length=20)] = ()
+    keys: Annotated[tuple[Jwk, ...], Field(max_length=20)] = ()
     """Public JWKs. When there are any, only they are trusted; else the key set on the card's own origin is."""
 
     @field_validator("keys", mode="before")
@@ -62,7 +63,7 @@ class SignaturePolicy(Frozen):
 
     @field_validator("keys")
     @classmethod
-    def _public(cls, keys: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
+    def _public(cls, keys: tuple[Jwk, ...]) -> tuple[Jwk, ...]:
         if any(key.get("kty") not in ("EC", "RSA", "OKP") or "d" in key for key in keys):
             raise ValueError("each must be a public JWK whose `kty` is EC, RSA or OKP, with no private part")
         return keys
@@ -95,7 +96,10 @@ class AgentOptions(Frozen):
     @classmethod
     def _from_text(cls, card: Any) -> Any:
         """`card = { file = "card.json" }` in the config file arrives as text."""
-        return from_json(card, allow_inf_nan=False) if isinstance(card, str) else card
+        try:
+            return parse(card.encode()) if isinstance(card, str) else card
+        except Unusable as error:
+            raise ValueError(str(error)) from None
 
 
 class AgentSettings(AgentOptions):

@@ -1,6 +1,5 @@
 """What the nodes observe about agents: health, the last refresh and repairs. It lives in the database alone."""
 
-import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
@@ -16,8 +15,6 @@ from registry.tables import agent_repairs, agent_status
 State: TypeAlias = Literal["unknown", "up", "down", "refused"]
 """`refused`: the agent answers, but does not accept the gateway's credential."""
 Duty: TypeAlias = Literal["probe", "refresh"]
-
-_FLUSH_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -86,16 +83,8 @@ class StatusBoard:
     def count_repair(self, agent_id: str, kind: str) -> None:
         self._repairs[agent_id, kind] += 1
 
-    async def run(self) -> None:
+    async def flush(self) -> None:
         """Writes repair counts in batches, so that a repair costs a stream no write of its own."""
-        try:
-            while True:
-                await asyncio.sleep(_FLUSH_SECONDS)
-                await self._flush()
-        finally:
-            await self._flush()
-
-    async def _flush(self) -> None:
         if not self._repairs:
             return
         counts, self._repairs = sorted(self._repairs.items()), Counter()

@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from pydantic import ValidationError
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
+from foundation.api import Problem
 from foundation.credentials import REVEAL
 from foundation.database import Database
 from foundation.schema import now_us
@@ -125,6 +127,10 @@ class AgentStore:
 
     def _columns(self, record: AgentRecord) -> dict[str, Any]:
         document = record.model_dump_json(context=REVEAL, exclude_defaults=True).encode()
+        try:
+            AgentRecord.model_validate_json(document)  # A row that cannot be read back would stop every node's start.
+        except ValidationError as error:
+            raise Problem(422, f"This cannot be stored: {Problem.invalid(error).detail}.") from None
         secret = record.holds_secrets
         entry = record.listing and f"{record.listing.catalog} {record.listing.identifier}"
         return {

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +12,7 @@ from sqlalchemy import select, update
 
 from foundation.api import ADMINS, PUBLISHERS, ApiModel, Endpoint, Problem, to_time
 from foundation.audit import Audit
+from foundation.background import Background
 from foundation.callers import Caller
 from foundation.database import Database, StoreUnavailable
 from foundation.schema import now_us
@@ -20,8 +20,6 @@ from registry.api import AGENT, managed
 from registry.directory import Registry
 from registry.records import AgentRecord, Verdict
 from registry.tables import conformance_runs
-
-log = logging.getLogger(__name__)
 
 _LONGEST_SECONDS = 600
 _ANSWER_SECONDS = 20
@@ -57,12 +55,14 @@ class TrialView(ApiModel):
 
 
 class Trials:
-    def __init__(self, database: Database, registry: Registry, audit: Audit, runner: Runner) -> None:
+    def __init__(
+        self, database: Database, registry: Registry, audit: Audit, background: Background, runner: Runner
+    ) -> None:
         self._database = database
         self._registry = registry
         self._audit = audit
         self._runner = runner
-        self._running: set[asyncio.Task[None]] = set()
+        self._background = background
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -79,10 +79,7 @@ class Trials:
             raise Problem(409, "The suite would judge the card that is held, not the one serving. Approve it first.")
         started_at = await self._claim(record)
         self._audit.record(caller, "agent.test", name, agent_id=record.id, read_only=body.read_only)
-        task = asyncio.create_task(self._try(record, body, started_at))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        await asyncio.wait([task], timeout=_ANSWER_SECONDS)
+        await asyncio.wait([self._background.spawn(self._try(record, body, started_at))], timeout=_ANSWER_SECONDS)
         return await self.latest(caller, name)
 
     async def latest(self, caller: Caller, name: str) -> TrialView:
@@ -97,15 +94,6 @@ class Trials:
         if row.started_at < _abandoned_before():
             return _interrupted(row.started_at)
         return TrialView(state="running", started_at=to_time(row.started_at))
-
-    async def run(self) -> None:
-        """Owns the runs, which outlive their requests."""
-        try:
-            await asyncio.Future()
-        finally:
-            for task in self._running:
-                task.cancel()
-            await asyncio.gather(*self._running, return_exceptions=True)
 
     async def _claim(self, record: AgentRecord) -> int:
         """Messages to an agent may cost money, so all the nodes together make one run at a time."""
@@ -137,8 +125,6 @@ class Trials:
             outcome.error = str(error)
         except TimeoutError:
             outcome.error = f"The suite did not finish within {_LONGEST_SECONDS} s. Try it with `readOnly`."
-        except Exception:
-            log.exception("The conformance run on %s failed.", record.name)
         finally:
             this = (conformance_runs.c.agent_id == record.id) & (conformance_runs.c.started_at == started_at)
             save = update(conformance_runs).where(this).values(outcome=outcome.model_dump_json().encode())

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from foundation.api import ADMINS, ApiModel, Endpoint, Problem, to_time
+from foundation.background import Background
 from foundation.database import StoreUnavailable
 from foundation.outbound import Outbound
 from foundation.schema import now_us
@@ -98,10 +99,9 @@ class Catalogs:
         for catalog in self._followed.values():
             await catalog.tried.wait()
 
-    async def run(self, every: float) -> None:
-        async with asyncio.TaskGroup() as group:
-            for catalog in self._followed.values():
-                group.create_task(catalog.follow(every))
+    def start(self, background: Background, every: float) -> None:
+        for catalog in self._followed.values():
+            background.spawn(catalog.follow(every))
 
 
 class Catalog:
@@ -153,8 +153,11 @@ class Catalog:
         pause = 0.5
         while True:
             whole = False
-            with contextlib.suppress(StoreUnavailable):
-                whole = await self.read()
+            try:
+                with contextlib.suppress(StoreUnavailable):
+                    whole = await self.read()
+            except Exception:
+                log.exception("Reading the catalog %s failed.", self._name)
             self.tried.set()
             if whole and not every:
                 return

@@ -1,10 +1,12 @@
 """Reads another organisation's catalog: the A2A agents that it lists, with those of its own nested catalogs."""
 
 import asyncio
-import json
+import codecs
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin
+
+from pydantic_core import from_json
 
 from foundation.outbound import FetchError, HttpClient
 from registry.addresses import origin_of, typed_url
@@ -89,8 +91,8 @@ async def _fetch(http: HttpClient, urls: list[str], limit: int) -> tuple[str, li
 
 def _parse(body: bytes) -> list[Any] | None:
     try:
-        return _entries(json.loads(body))
-    except (ValueError, RecursionError):
+        return _entries(from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False))
+    except ValueError:
         return None
 
 

@@ -45,7 +45,7 @@ class Publication:
         """Gives the catalog of public agents."""
         body = self._manifest(caller) if caller and caller.agents else self._whole_manifest
         headers = {"Vary": "Authorization", "Access-Control-Allow-Origin": "*"}
-        return cacheable(request, body, lambda: body, shared=caller is None, headers=headers)
+        return cacheable(request, body, shared=caller is None, headers=headers)
 
     async def search(self, caller: Caller | None, body: SearchRequest) -> dict[str, Any]:
         """Searches the public agents. No query is passed on to another registry."""

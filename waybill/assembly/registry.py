@@ -2,18 +2,18 @@
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from starlette.routing import BaseRoute
 
 from a2a_wire import client
 from a2a_wire.agent import Agent
 from a2a_wire.errors import NotDelivered
+from adapters.servers.pool import McpServers
 from foundation.api import Endpoint
+from foundation.background import Background
 from foundation.database import Database
 from foundation.outbound import HttpClient
 from gateway.limits import Limits
@@ -27,7 +27,7 @@ from registry.finder import Finder
 from registry.health import Prober
 from registry.records import AgentRecord
 from registry.registrar import Registrar
-from registry.rounds import forget_removed, make_rounds
+from registry.rounds import Round, forget_removed
 from registry.search import open_search
 from registry.signing import Signer
 from registry.sources import CardSources
@@ -39,11 +39,6 @@ from registry.views import Views
 from waybill.assembly.conformance import run_suite
 from waybill.assembly.trust import Trust
 from waybill.settings import Settings
-
-if TYPE_CHECKING:
-    from adapters.servers.pool import McpServers
-
-log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 10
 
@@ -62,10 +57,10 @@ class RegistryPart:
 
 @contextlib.asynccontextmanager
 async def open_registry(
-    settings: Settings, database: Database, trust: Trust, mcp_servers: "McpServers"
+    settings: Settings, database: Database, trust: Trust, mcp_servers: McpServers
 ) -> AsyncIterator[RegistryPart]:
     async with open_search(settings.search) as search:
-        limits, rules, audit = settings.limits, settings.registry, trust.audit
+        limits, rules, audit, background = settings.limits, settings.registry, trust.audit, Background()
         store, board, finder = AgentStore(database, trust.vault), StatusBoard(database), Finder(search)
         connect = partial(_connect, limits, mcp_servers)
         registry = Registry(
@@ -81,7 +76,7 @@ async def open_registry(
         schemes = security_schemes(trust.authenticator.required, trust.authenticator.discovery_urls)
         storefront = Storefront(settings.base_url, settings.grpc_port, schemes, signer)
         views = Views(registry, board, storefront, trust.outbound, client.choose_interface)
-        trials = Trials(database, registry, audit, partial(run_suite, registry, trust.outbound))
+        trials = Trials(database, registry, audit, background, partial(run_suite, registry, trust.outbound))
 
         for step in (signer.load, registry.load, configured.declare, catalogs.declare):
             await step()
@@ -98,27 +93,24 @@ async def open_registry(
             *trials.endpoints(),
         ]
         ready = asyncio.Event()
-        work = {
-            "agent changes": registry.run(),
-            "signing keys": signer.run(),
-            "search index": finder.run(),
-            "repair counts": board.run(),
-            "configured agents": configured.run(),
-            "catalogs": catalogs.run(rules.refresh_seconds),
-            "health probes": make_rounds(registry, board, "probe", rules.probe_seconds, prober.probe),
-            "card refresh": make_rounds(
-                registry, board, "refresh", rules.refresh_seconds, registrar.refresh_if_changed
-            ),
-            "removed agents": forget_removed(registry),
-            "conformance runs": trials.run(),
-            "readiness": _announce(ready, configured, catalogs),
-        }
-        async with _running(work):
+        try:
+            for follower in (registry, signer, finder):
+                background.spawn(follower.run())
+            configured.start(background)
+            catalogs.start(background, rules.refresh_seconds)
+            Round(registry, board, "probe", rules.probe_seconds, prober.probe).start(background)
+            Round(registry, board, "refresh", rules.refresh_seconds, registrar.refresh_if_changed).start(background)
+            background.every(1, board.flush)
+            background.every(60, partial(forget_removed, registry))
+            background.spawn(_announce(ready, configured, catalogs))
             yield RegistryPart(registry, registrar, storefront, views, ready, endpoints)
+        finally:
+            await background.close()
+            await board.flush()
 
 
 def _connect(
-    limits: Limits, mcp_servers: "McpServers", record: AgentRecord, http: HttpClient, on_repair: Callable[[str], None]
+    limits: Limits, mcp_servers: McpServers, record: AgentRecord, http: HttpClient, on_repair: Callable[[str], None]
 ) -> Agent:
     if record.settings.mcp:
         return mcp_servers.connect(record, http)
@@ -140,24 +132,6 @@ async def _announce(ready: asyncio.Event, configured: ConfiguredAgents, catalogs
     """However many agents are silent, they hold a node back no longer than one of them would."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            await configured.tried.wait()
+            await configured.tried()
             await catalogs.tried()
     ready.set()
-
-
-@contextlib.asynccontextmanager
-async def _running(work: Mapping[str, Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(coroutine, name=name) for name, coroutine in work.items()]
-    for task in tasks:
-        task.add_done_callback(_report)
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def _report(task: asyncio.Task[None]) -> None:
-    if not task.cancelled() and task.exception():
-        log.critical("The task for %s has stopped. Restart the gateway.", task.get_name(), exc_info=task.exception())

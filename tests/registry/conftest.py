@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="package")
+def watchful(tmp_path_factory):
+    """A server that refreshes and probes several times a second, and allows no private address."""
+    config = """
+        default_agent = "front-door"
+        limits = { requests_per_second = 0 }
+        registry = { refresh_seconds = 0.3, probe_seconds = 0.3 }
+    """
+    with Server(tmp_path_factory.mktemp("watchful"), config=config) as started:
+        yield started
+
+
+@pytest.fixture
+def watched(watchful):
+    """As `watchful`, emptied after the test, so that it does not go on calling ports that other tests will use."""
+    yield watchful
+    for agent in watchful.api("GET", "/agents?limit=1000")["agents"]:
+        watchful.api("DELETE", f"/agents/{agent['name']}")

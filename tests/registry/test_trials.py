@@ -1,0 +1,63 @@
+"""The conformance suite, run by the gateway on a registered agent."""
+
+from tests.support.registry import add_card, names, refusal, show
+from tests.support.scripted_agent import task
+from tests.support.waiting import wait_for
+
+
+def run(server, name, **options):
+    path = f"/agents/{name}/conformance"
+    server.api("POST", path, options)
+    return wait_for(lambda: (latest := server.api("GET", path))["state"] != "running" and latest, "the run to end")
+
+
+def test_a_failure_is_stored_shown_and_searchable_with_the_credential_hidden(each_server, scripted_agent):
+    scripted_agent.on("GetTask", task("completed"))  # Even for a task that does not exist.
+    name = each_server.register(scripted_agent, auth={"bearer": "the-agents-secret"})
+    assert refusal(each_server, "GET", f"/agents/{name}/conformance")[0] == 404
+    before = len(scripted_agent.requests)
+
+    result = run(each_server, name, readOnly=True)
+
+    assert result["state"] == "fail"
+    assert "the-agents-secret" not in str(result)
+    assert "Bearer the-agents-secret" in [
+        each.headers.get("authorization") for each in scripted_agent.requests[before:]
+    ]
+    assert not scripted_agent.calls("SendMessage")
+    assert show(each_server, name)["conformance"]["failed"]
+    assert name in names(each_server, conformance="fail")
+    assert each_server.cli("agents", "test", name, "--read-only").returncode == 1
+
+
+def test_the_suite_goes_through_the_egress_guard(watched, scripted_agent):
+    name = add_card(watched, scripted_agent.card)["name"]
+
+    result = run(watched, name)
+
+    assert (result["state"], scripted_agent.requests) == ("error", [])
+    assert show(watched, name)["conformance"] is None
+
+
+def test_a_publishers_agent_can_be_kept_unlisted_until_it_passes(start_server, sdk_agent, scripted_agent):
+    strict = start_server(config='registry.require_conformance = true\negress.allow = ["127.0.0.1"]')
+    publisher, caller = strict.key(role="publisher"), strict.key()
+    strict.api("POST", "/agents", {"name": "new", "url": sdk_agent.url, "visibility": "public"}, key=publisher)
+
+    def shown_to_others():
+        card = strict.request("GET", "/agents/new/.well-known/agent-card.json", key="")
+        return (
+            names(strict, key=caller) == ["new"],
+            card.is_success,
+            strict.http.get("/ard/agents").json()["total"] == 1,
+        )
+
+    assert shown_to_others() == (False, False, False)
+    assert names(strict, key=publisher) == ["new"]
+    assert refusal(strict, "POST", "/agents/new/conformance", key=publisher)[0] == 403
+
+    assert run(strict, "new")["state"] == "pass"
+    assert shown_to_others() == (True, True, True)
+
+    strict.api("PATCH", "/agents/new", {"url": scripted_agent.url}, key=publisher)
+    assert shown_to_others() == (False, False, False)
