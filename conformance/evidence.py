@@ -237,3 +237,9 @@ class Dossier:
 
     cards: list[CardCopy]
     interfaces: list[Evidence] = field(default_factory=list)
+
+    @property
+    def legacy(self) -> bool:
+        """The agent does not claim 1.0, and so is not held to it."""
+        declared = [each for copy in self.cards if copy.reading.card for each in copy.reading.card.supported_interfaces]
+        return bool(declared) and all(each.protocol_version.startswith("0.") for each in declared)

@@ -27,7 +27,7 @@ def result_of(check: Check, dossier: Dossier, secrets: Secrets, waiver: str | No
     verdict = next((each for each in (Verdict.FAIL, Verdict.PASS) if each in found), Verdict.SKIP)
     telling = [outcome for outcome in outcomes if outcome.verdict is verdict]
     if not outcomes:
-        detail = "No interface that was judged has a version and binding that this applies to."
+        detail = "This is a rule of another version or binding than those judged."
     elif verdict is Verdict.SKIP:
         detail = telling[0].detail
     else:
@@ -48,7 +48,8 @@ def result_of(check: Check, dossier: Dossier, secrets: Secrets, waiver: str | No
 
 def _outcomes(check: Check, dossier: Dossier, secrets: Secrets) -> Iterator[Outcome]:
     if check not in OF_EACH_INTERFACE:
-        yield _outcome(check, dossier, "bindings" if check in ACROSS_INTERFACES else "card", check.cited, secrets)
+        if section := check.cited_for_legacy if dossier.legacy else check.cited:
+            yield _outcome(check, dossier, "bindings" if check in ACROSS_INTERFACES else "card", section, secrets)
         return
     for seen, label in zip(dossier.interfaces, labels(dossier), strict=True):
         if section := check.section_for(seen.interface):

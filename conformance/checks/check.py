@@ -44,11 +44,15 @@ class Check:
     def cited(self) -> str:
         return self.section or f"0.3: {self.legacy_section}"
 
+    @property
+    def cited_for_legacy(self) -> str | None:
+        return self.legacy_section and f"0.3: {self.legacy_section}"
+
     def section_for(self, interface: Interface) -> str | None:
         """None where the check does not apply."""
         if interface.binding not in self.bindings:
             return None
-        return self.legacy_section and f"0.3: {self.legacy_section}" if interface.legacy else self.section
+        return self.cited_for_legacy if interface.legacy else self.section
 
 
 def _check(

@@ -45,7 +45,7 @@ async def long_task(session: Session) -> None:
             after = await session.settle(before, Probe.GET_AFTER_CANCEL, grace if canceled.accepted else 0)
             if canceled.accepted:
                 await session.ask(Probe.CANCEL_AGAIN, Op.CANCEL, named)
-            if kept:
+            if kept and not seen.interface.legacy:  # 0.3 does not say that a cancellation has to be pushed.
                 kept.due = after.finished
         else:
             session.omit("The task ended before it could be canceled. Give the scenario a `long` prompt.", *_CANCELS)

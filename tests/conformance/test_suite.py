@@ -43,6 +43,13 @@ async def test_an_agent_that_only_chats_passes_nothing_about_tasks():
     assert {"get.task", "stream.order", "list.paging", "push.delivery"} <= set(with_verdict(report, "skip"))
 
 
+async def test_an_agent_that_speaks_only_0_3_is_not_held_to_1_0():
+    async with ReferenceAgent(Fault(dialects=(OLD,), card_reply=lambda _, reply: reply.headers.clear())) as agent:
+        report = await judged(agent)
+    assert with_verdict(report, "fail") == {}
+    assert {"card.etag", "list.order", "version.default"} <= set(with_verdict(report, "skip"))
+
+
 @pytest.mark.parametrize("options", [{"read_only": True}, {"only": ["jsonrpc", "version.*"]}])
 async def test_no_message_is_sent_when_read_only_or_when_no_chosen_check_needs_one(options):
     async with ReferenceAgent(Fault(dialects=(RPC, REST, OLD))) as agent:

@@ -60,8 +60,8 @@ async def test_waybill_passes_every_check_in_all_six_dialects(gateway, tmp_path)
     assert_passes_everything(report, {"capability.no-extended-card"})
 
 
-def test_waybill_passes_in_front_of_the_official_sdk_too(gateway, tmp_path):
-    with SdkAgent(default_input_modes=["*/*"]) as agent:  # It echoes whatever it is given.
+def test_waybill_passes_in_front_of_an_sdk_agent_that_can_neither_stream_nor_push(gateway, tmp_path):
+    with SdkAgent(streaming=False, default_input_modes=["*/*"]) as agent:  # It echoes whatever it is given.
         report = judge_through(gateway, agent.url, SDK_SCENARIO, tmp_path)
     of_the_agent = {"capability.extended-card", "auth.extended-card", "extension.required", "send.media-type"}
     assert_passes_everything(report, of_the_agent)
