@@ -25,7 +25,8 @@ Batch: TypeAlias = Callable[[Connection, list[Item]], Sequence[T | Exception]]
 """Writes many items with few statements. It returns a result for each, or the exception that refuses it."""
 
 _LARGEST_GROUP = 500
-_CONFLICTS = ("40001", "40P01")  # PostgreSQL's serialization failure and deadlock: another node was in the way.
+_CONFLICTS = ("23505", "40001", "40P01")  # A key just taken, a serialization failure, a deadlock: another node's doing.
+_TRIES = 5
 
 
 class StoreUnavailable(Exception):
@@ -150,7 +151,7 @@ class Database:
         finally:
             self._committing = None
 
-    def _commit(self, group: list[_Write]) -> list[tuple[_Write, Any]]:
+    def _commit(self, group: list[_Write], tries: int = _TRIES) -> list[tuple[_Write, Any]]:
         batches: dict[Batch[Any, Any], list[_Write]] = defaultdict(list)
         for write in group:
             batches[write.batch].append(write)
@@ -165,7 +166,7 @@ class Database:
                 return [(write, StoreUnavailable()) for write in group]
             if len(group) > 1:
                 return [result for write in group for result in self._commit([write])]
-            return self._commit(group) if _is_conflict(error) else [(group[0], error)]
+            return self._commit(group, tries - 1) if tries > 1 and _is_conflict(error) else [(group[0], error)]
         if not self.available:
             log.info("The database accepts writes again.")
             self.available = True

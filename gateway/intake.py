@@ -71,47 +71,41 @@ class Intake:
             handoff=asked.handoff if task else None,
             fallback=asked.fallback,
         )
-        arrival = Arrival(
-            task.id if task else new_id(),
-            order,
-            repeat_keys(caller.id, agent.id, request, call.idempotency_key),
-            self._pusher.seal(webhook, call.version) if webhook else None,
-        )
-        with contextlib.ExitStack() as reading:
-            read = partial(self._equipment.feed.read, credential_id=caller.credential_id)
-            if task:
-                self._check_follow_up(caller, task, request, asked)
-                ticket = await self._admit(arrival)
-            else:
-                if asked.result_schema is not None:
-                    await self._equipment.contracts.vet(asked.result_schema)
-                parent = self._equipment.tokens.read(asked.parent or token) if asked.parent or token else None
-                arrival.task = self._new_task(arrival.task_id, caller, agent, request.message, asked, parent)
-                arrival.parent_id = parent.claims.task if parent and parent.ours else ""
-                reader = reading.enter_context(read(arrival.task_id, command=0, new=True))
-                ticket = await self._admit_new(arrival, caller, agent)
-            if ticket.task is None:
-                reader = reading.enter_context(read(ticket.task_id, command=ticket.number))
+        keys = repeat_keys(caller.id, agent.id, request, call.idempotency_key)
+        sealed = self._pusher.seal(webhook, call.version) if webhook else None
+        read = partial(self._equipment.feed.read, credential_id=caller.credential_id)
+        if task:
+            self._check_follow_up(caller, task, request, asked)
+            ticket = await self._admit(Arrival(task.id, order, keys, sealed))
+        else:
+            parent = self._equipment.tokens.read(asked.parent or token) if asked.parent or token else None
+            if asked.result_schema is not None:
+                await self._equipment.contracts.vet(asked.result_schema)
+            refusal = await self._refusal(caller, agent)
+            # Nothing is awaited from here to the store's queue, so tasks are stored in the order of their ids.
+            task = self._new_task(caller, agent, request.message, asked, parent)
+            parent_id = parent.claims.task if parent and parent.ours else ""
+            with read(task.id, command=0, new=True) as reader:
+                places = 0 if refusal else 1
+                with self._per_caller.arriving(caller.id, places), self._per_agent.arriving(agent.id, places):
+                    ticket = await self._admit(Arrival(task.id, order, keys, sealed, task, parent_id, refusal))
+                if not ticket.repeated:
+                    yield Turn(reader, ticket, call)
+                    return
+        with read(ticket.task_id, command=ticket.number) as reader:
             yield Turn(reader, ticket, call)
 
-    async def _admit_new(self, arrival: Arrival, caller: Caller, agent: AgentRecord) -> Ticket:
+    async def _refusal(self, caller: Caller, agent: AgentRecord) -> A2AError | None:
         mine, its = self._limits.open_tasks, agent.settings.max_tasks or self._limits.agent_tasks
         await self._per_caller.refresh(caller.id, mine)
         await self._per_agent.refresh(agent.id, its)
         if agent.settings.disabled:
-            arrival.refusal = Unavailable(f"{agent.name} has been disabled, and takes no new tasks.")
-        elif self._per_caller.is_full(caller.id, mine):
-            arrival.refusal = RateLimited(
-                f"You have {mine} unfinished tasks, the limit. Finish or cancel one.", retry_after=1
-            )
-        elif self._per_agent.is_full(agent.id, its):
-            arrival.refusal = RateLimited(
-                f"{agent.name} has {its} unfinished tasks, its limit. Try again later.", retry_after=1
-            )
-        if arrival.refusal:
-            return await self._admit(arrival)
-        with self._per_caller.arriving(caller.id), self._per_agent.arriving(agent.id):
-            return await self._admit(arrival)
+            return Unavailable(f"{agent.name} has been disabled, and takes no new tasks.")
+        if self._per_caller.is_full(caller.id, mine):
+            return RateLimited(f"You have {mine} unfinished tasks, the limit. Finish or cancel one.", retry_after=1)
+        if self._per_agent.is_full(agent.id, its):
+            return RateLimited(f"{agent.name} has {its} unfinished tasks, its limit. Try again later.", retry_after=1)
+        return None
 
     async def _admit(self, arrival: Arrival) -> Ticket:
         def begin(stored: asyncio.Future[Ticket]) -> None:
@@ -123,12 +117,12 @@ class Intake:
         return await asyncio.shield(stored)
 
     def _new_task(
-        self, task_id: str, caller: Caller, agent: AgentRecord, message: Message, asked: Request, parent: Parent | None
+        self, caller: Caller, agent: AgentRecord, message: Message, asked: Request, parent: Parent | None
     ) -> TaskRecord:
         now, price = now_us() // 1000 * 1000, price_of(agent)
         agreed, budget = terms.agree(caller, asked, parent and parent.claims, self._limits, now)
         task = TaskRecord(
-            id=task_id,
+            id=new_id(),
             caller_id=caller.id,
             agent_id=agent.id,
             context_id=message.context_id or new_id(),

@@ -45,11 +45,11 @@ class Quota:
         return tally.offset + tally.taken >= limit
 
     @contextlib.contextmanager
-    def arriving(self, key: str) -> Iterator[None]:
+    def arriving(self, key: str, places: int) -> Iterator[None]:
         tally = self._tallies[key]
-        tally.taken += 1
-        tally.arriving += 1
+        tally.taken += places
+        tally.arriving += places
         try:
             yield
         finally:
-            tally.arriving -= 1
+            tally.arriving -= places

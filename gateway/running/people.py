@@ -9,7 +9,13 @@ from gateway.rules.fold import Entry
 from gateway.rules.reasons import Ending, Reason, rejected
 from gateway.running.ledger import Ledger
 from gateway.running.routing import Router
-from gateway.store.records import Hold, Order
+from gateway.store.records import Hold, Leg, Order
+from registry.records import AgentRecord
+
+
+def needs_approval(agent: AgentRecord, leg: Leg) -> bool:
+    """A leg is approved once, before its first message."""
+    return agent.settings.approval and not leg.approved and not leg.endpoint
 
 
 def hold_for_approval(ledger: Ledger, agent_name: str) -> None:

@@ -124,7 +124,9 @@ class Runner:
         if order.kind == "message":
             self._turns.append(command)
             return
-        if ledger.is_over:
+        if order.kind == "look":
+            pass
+        elif ledger.is_over:
             if order.kind != "cancel" or task.state is not TaskState.CANCELED:
                 refusal = cancelling.not_cancelable(task) if order.kind == "cancel" else finished(task)
         elif order.kind == "cancel" and task.leg.remote_task and (courier := self._current_courier()):
@@ -132,7 +134,7 @@ class Runner:
             return
         elif order.kind in ("cancel", "end"):
             ledger.end(order.ending or canceled(None, "The task was canceled."))
-        elif order.kind != "look":
+        else:
             refusal = people.decide(order, ledger, self._router)
         ledger.answer(command.number, Outcome(fault=refusal and Fault.of(refusal)))
 
@@ -238,7 +240,7 @@ class Runner:
             return False
         if progress.delivery is Delivery.SENDING and not self._admitted:
             self._line = self._spawn(courier.recover())
-        elif agent.settings.approval and not (task.leg.approved or task.leg.endpoint or self._admitted):
+        elif progress.delivery is Delivery.RECORDED and people.needs_approval(agent, task.leg):
             people.hold_for_approval(self.ledger, agent.name)
             return True
         elif task.paused and progress.delivery is Delivery.RECORDED:

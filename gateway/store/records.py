@@ -21,8 +21,9 @@ from gateway.rules.staleness import Asked
 
 def new_id() -> str:
     """A UUID of version 7. Those sort by time, so new rows land together at the end of each index."""
-    random = int.from_bytes(os.urandom(10)) & ~(0xF << 76 | 0x3 << 62)
-    return str(uuid.UUID(int=now_us() // 1000 << 80 | 0x7 << 76 | 0x2 << 62 | random))
+    milliseconds, microseconds = divmod(now_us(), 1000)
+    random = int.from_bytes(os.urandom(8)) >> 2
+    return str(uuid.UUID(int=milliseconds << 80 | 0x7 << 76 | microseconds << 66 | 0x2 << 62 | random))
 
 
 class Delivery(StrEnum):
