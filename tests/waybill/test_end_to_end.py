@@ -1,6 +1,9 @@
 """The main job, with official clients at one end, an agent on the official SDK at the other, and a real process."""
 
 import contextlib
+import itertools
+import re
+from subprocess import PIPE, Popen
 
 import httpx
 import httpx2
@@ -10,7 +13,7 @@ from a2a.types import GetTaskRequest, Role, SendMessageRequest, TaskState
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.support.server import run_waybill
+from tests.support.server import WAYBILL, clean_environment, run_waybill
 from tests.support.waiting import PATIENCE
 
 
@@ -71,16 +74,19 @@ async def test_two_turn_tasks_over_a2a_and_mcp_are_read_again_after_a_restart(st
     assert "Traceback" not in server.logs
 
 
-def test_the_demo_runs_whatever_the_users_own_settings_are(tmp_path):
+def test_the_demo_ignores_the_users_settings_stays_up_when_asked_and_leaves_nothing_behind(tmp_path):
     (tmp_path / "waybill.toml").write_text("not toml")
-    env = {
-        "WAYBILL_DATABASE": "postgresql://127.0.0.1:1/mine",
-        "HTTP_PROXY": "http://127.0.0.1:1",
-        "TMPDIR": str(tmp_path),
-    }
-    demo = run_waybill("demo", cwd=tmp_path, env=env, timeout=170)
-    assert demo.returncode == 0, demo.stdout + demo.stderr
-    for shown in ("input-required", "Which finish", "Total $55.00", "baltic, at $45.00", "ask_baltic", "Done."):
-        assert shown in demo.stdout
-    assert demo.stderr == "Starting…\n"
+    theirs = {"WAYBILL_DATABASE": "postgresql://127.0.0.1:1/mine", "HTTP_PROXY": "http://127.0.0.1:1"}
+    env, pipes = clean_environment(TMPDIR=str(tmp_path), **theirs), {"stdout": PIPE, "stderr": PIPE, "text": True}
+    with Popen([*WAYBILL, "demo", "--keep"], cwd=tmp_path, env=env, **pipes) as demo:
+        try:
+            story = "".join(itertools.takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            for shown in ("input-required", "Total $55.00", "baltic, at $45.00", "ask_baltic", "Done."):
+                assert shown in story
+            folder = re.search("WAYBILL_DATA_DIR=(.*)", story)[1]
+            quote = run_waybill("send", "acme", "Quote 2000 nuts", env={"WAYBILL_DATA_DIR": folder})
+            assert "Total $80.00" in quote.stdout
+        finally:
+            demo.terminate()
+        assert (demo.stderr.read(), demo.wait()) == ("Starting…\n", 0)
     assert [path.name for path in tmp_path.iterdir()] == ["waybill.toml"]

@@ -36,6 +36,18 @@ def test_health_needs_no_key(server):
     assert [server.http.get(path).status_code for path in ("/healthz", "/readyz", "/")] == [200, 200, 200]
 
 
+def test_a_trailing_slash_changes_nothing(server):
+    assert server.request("GET", "/api/v1/keys/").json().keys() == server.api("GET", "/keys").keys()
+    assert server.request("GET", "/nowhere//").status_code == 404
+
+
+def test_no_auth_serves_local_programs_without_a_key_and_no_web_page(start_server):
+    server = start_server(args=["--no-auth"])
+    assert server.cli("tasks", "list").returncode == 0
+    assert server.http.get("/api/v1/keys").status_code == 200
+    assert server.http.get("/api/v1/keys", headers={"Origin": "https://evil.example"}).status_code == 403
+
+
 def test_an_unknown_path_or_method_gets_problem_details_and_is_not_logged(server):
     for method, path, status in [("GET", "/nowhere?token=hunter2", 404), ("DELETE", "/healthz?token=hunter2", 405)]:
         response = server.request(method, path)

@@ -1,6 +1,5 @@
 """`waybill demo`."""
 
-import contextlib
 import signal
 from typing import Annotated
 
@@ -17,13 +16,17 @@ def command(
 
     from waybill.demo.gateway import start_gateway
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The gateway must be stopped however the demo ends.
-    with start_gateway() as gateway, contextlib.suppress(*[KeyboardInterrupt] if keep else []):
+    # The gateway must be stopped however the demo ends, so SIGTERM does whatever Ctrl-C does at the time.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with start_gateway() as gateway:
         note("Starting…")
         from waybill.demo.story import tell_story  # The SDKs load while the gateway starts.
 
         try:
             asyncio.run(tell_story(gateway, keep=keep))
+        except KeyboardInterrupt:
+            raise typer.Exit(0 if keep else 130) from None
         except Failure:
             raise
         except Exception as error:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import shlex
 import socket
+import sysconfig
 from collections.abc import AsyncIterator, Callable, Iterator
 
 import uvicorn
@@ -82,6 +83,7 @@ def _check(holds: bool, expectation: str) -> None:
 
 def _suggest(gateway: DemoGateway, buyer: Client, best: Enquiry) -> None:
     say("\nIt is all still running. In another terminal, try:", bold=True)
+    say(f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
     say(f"  export WAYBILL_DATA_DIR={shlex.quote(str(gateway.folder))}")
     say("  waybill agents list")
     say("  waybill send baltic 'Quote 2000 nuts'")

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 from importlib.metadata import version
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from a2a_wire.server import http_routes
@@ -24,11 +24,13 @@ def build_application(parts: Parts) -> Starlette:
     if prefix := unquote(urlsplit(parts.settings.base_url).path):
         taken = {getattr(route, "path", "/").split("/")[1] for route in routes}
         middleware.insert(0, Middleware(UnderPrefix, prefix, taken))
-    return Starlette(
+    application = Starlette(
         routes=routes,
         middleware=middleware,
         exception_handlers=dict.fromkeys((HTTPException, StoreUnavailable, ClientDisconnect, Exception), _explain),
     )
+    _ignore_trailing_slashes(application.router)
+    return application
 
 
 def all_routes(parts: Parts) -> list[BaseRoute]:
@@ -75,8 +77,20 @@ class UnderPrefix:
             scope["root_path"] = self._prefix
             if not (self._may_arrive and f"{scope['path']}/".startswith(f"{self._prefix}/")):
                 scope["path"] = self._prefix + scope["path"]
-                scope["raw_path"] = self._prefix.encode() + scope["raw_path"]
+                scope["raw_path"] = quote(self._prefix).encode() + scope["raw_path"]
         await self._app(scope, receive, send)
+
+
+def _ignore_trailing_slashes(router: Router) -> None:
+    """Starlette would redirect, to an address made from the Host header, and many clients would drop their key."""
+
+    async def try_without(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].endswith("/"):
+            await router({**scope, "path": scope["path"].rstrip("/")}, receive, send)
+        else:
+            await router.not_found(scope, receive, send)
+
+    router.redirect_slashes, router.default = False, try_without
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -46,6 +47,7 @@ async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[
             raise StartFailure(" ".join(str(error).split())) from None
         stopping = _stop_on_signal()
         server = _HttpServer(_http_config(settings, build_application(parts)))
+        gc.freeze()  # What exists by now lives for ever, and every full collection would walk it again.
         async with asyncio.TaskGroup() as group:
             group.create_task(server.serve([listener]))
             on_ready()
