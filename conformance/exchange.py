@@ -105,6 +105,7 @@ class Exchange(Transcript):
     refusal: Refusal | None = None
     results: list[Any] = field(default_factory=list)
     """The frames that are no error, out of their envelopes."""
+    _successes: list[Frame] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     ended: bool = False
     """The agent ended its reply, as opposed to the suite hanging up or the connection breaking."""
@@ -131,6 +132,7 @@ class Exchange(Transcript):
         elif not frame.problem:
             result = at(frame.json, "result") if binding == JSONRPC else frame.json
             self.results.append(result)
+            self._successes.append(frame)
             self.events += _events(self.call.op, result)
 
     @property
@@ -141,9 +143,13 @@ class Exchange(Transcript):
         return super().reply or self.broke or "(nothing)"
 
     @cached_property
-    def flaws(self) -> list[Flaw]:
-        """For once the exchange is over."""
-        return [flaw for result in self.results for flaw in flaws(self.interface.encoding, self.call.op, result)]
+    def flaws(self) -> list[tuple[Flaw, Transcript]]:
+        """Each with the one frame that holds it, which a long stream would bury. For once the exchange is over."""
+        return [
+            (flaw, Transcript(self.request, self.status, self.headers, [frame]))
+            for frame, result in zip(self._successes, self.results, strict=True)
+            for flaw in flaws(self.interface.encoding, self.call.op, result)
+        ]
 
     @property
     def answered(self) -> bool:

@@ -178,8 +178,8 @@ def _keeps(seen: Evidence, rule: Rule) -> None:
     judged = [each for each in seen.answers if not each.call.body]
     seen.some((each for each in judged if each.events), "The agent returned no task or message.")
     for each in judged:
-        for flaw in each.flaws:
-            require(flaw.rule is not rule, f"In the result of {each.call.op}, {flaw.text}.", each)
+        for flaw, exhibit in each.flaws:
+            require(flaw.rule is not rule, f"In the result of {each.call.op}, {flaw.text}.", exhibit)
 
 
 @must(

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from conformance.report import CannotRun, Report
-from tests.conformance.faults import GET, LIST, SEND, STREAM, objects, on, refuse
+from tests.conformance.faults import GET, LIST, SEND, STREAM, editing, objects, on, refuse
 from tests.conformance.reference import ALICE, ENDED, GRPC, OLD, REST, RPC, Fault, ReferenceAgent
 from tests.conformance.running import judged, with_verdict
 from tests.support.loopback import free_port
@@ -108,6 +108,13 @@ async def test_a_waiver_lets_the_run_pass_and_the_failure_still_shows():
     assert (strict.passed, lenient.passed) == (False, True)
     assert with_verdict(lenient, "fail")["list.filters"].waiver == "Fixed next month"
     assert lenient.counts["waived"] == 1
+
+
+async def test_a_flaw_in_a_stream_is_shown_with_the_event_that_holds_it():
+    async with ReferenceAgent(editing("append", lambda update: update.update(lastChunk="yes"))) as agent:
+        [failure] = with_verdict(await judged(agent), "fail")["data.types"].failures
+    assert "$.artifactUpdate.lastChunk is 'yes'" in failure.detail
+    assert failure.reply.count("data: ") == failure.reply.count('"lastChunk": "yes"') == 1
 
 
 async def test_a_mistyped_check_is_refused_before_anything_is_sent():
