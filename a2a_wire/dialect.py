@@ -44,6 +44,8 @@ class Dialect:
     extension_headers: tuple[str, ...] = ("a2a-extensions",)
     closes_at_rest: bool = False
     """A stream ends when its task waits for the caller, and not only when it has ended."""
+    refuses_in_stream: bool = False
+    """Its clients read nothing but SSE from a streaming method, so an early error is the stream's only event."""
     stubs: str = ""
     """For gRPC, the module that protoc generated."""
     invoke: Callable[[Agent, Operation, Model, Call], Any] = invoke

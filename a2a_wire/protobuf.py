@@ -53,6 +53,14 @@ def encode(document: Document, kind: type[Message]) -> bytes:
     return data
 
 
+def tenant_in(data: bytes, kind: type[Message]) -> str:
+    """Far cheaper than `decode`, so it can be spent on a caller who is not yet known."""
+    try:
+        return getattr(kind.FromString(data), "tenant", "")
+    except DecodeError:
+        return ""
+
+
 def decode(data: bytes, kind: type[Message], max_depth: int) -> Document:
     """Raises `ValueError` for what is not such a message, and `TooDeep`."""
     try:

@@ -38,6 +38,8 @@ def _in_utc(moment: datetime) -> datetime:
 
 Metadata: TypeAlias = dict[str, Any]
 Required: TypeAlias = Annotated[str, Field(min_length=1)]
+# Lists stop at their first bad item, so that a million bad items do not cost a million errors.
+Strings: TypeAlias = Annotated[tuple[str, ...], Field(fail_fast=True)]
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_boolean)]
 Timestamp: TypeAlias = Annotated[AwareDatetime, BeforeValidator(_not_a_number), AfterValidator(_in_utc)]
 Base64: TypeAlias = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")]
@@ -132,21 +134,21 @@ class Part(Model):
 class Message(Model):
     message_id: Required
     role: Role
-    parts: list[Part]
+    parts: Annotated[list[Part], Field(fail_fast=True)]
     context_id: str = ""
     task_id: str = ""
     metadata: Metadata | None = None
-    extensions: tuple[str, ...] = ()
-    reference_task_ids: tuple[str, ...] = ()
+    extensions: Strings = ()
+    reference_task_ids: Strings = ()
 
 
 class Artifact(Model):
     artifact_id: Required
-    parts: list[Part]
+    parts: Annotated[list[Part], Field(fail_fast=True)]
     name: str = ""
     description: str = ""
     metadata: Metadata | None = None
-    extensions: tuple[str, ...] = ()
+    extensions: Strings = ()
 
 
 class TaskStatus(Model):
@@ -160,9 +162,9 @@ class Task(Model):
     id: str
     status: TaskStatus
     context_id: str = ""
-    artifacts: list[Artifact] | None = None
+    artifacts: Annotated[list[Artifact], Field(fail_fast=True)] | None = None
     """`None` leaves the field out, which a listing must tell from an empty list (spec 3.1.4)."""
-    history: list[Message] = Field(default_factory=list)
+    history: Annotated[list[Message], Field(fail_fast=True)] = Field(default_factory=list)
     metadata: Metadata | None = None
 
 
@@ -209,7 +211,7 @@ class PushConfig(Model):
 
 
 class SendConfiguration(Model):
-    accepted_output_modes: tuple[str, ...] = ()
+    accepted_output_modes: Strings = ()
     task_push_notification_config: PushConfig | None = None
     history_length: Count | None = None
     return_immediately: StrictBool = False

@@ -7,15 +7,16 @@ from typing import Any, Final
 from a2a_wire.client.failures import error_in, in_band
 from a2a_wire.client.framing import Frame
 from a2a_wire.client.transport import Link
-from a2a_wire.documents import TooDeep, parse, quote
+from a2a_wire.documents import Document, TooDeep, parse, quote
 from a2a_wire.errors import InternalError, LinkBroken, Unreadable
+from a2a_wire.v1 import EVENTS
 from agent_cards.model import JSONRPC
 
 _CHATTER: Final = frozenset(
     {b"ping", b"heartbeat", b"keepalive", b"keep-alive", b"open", b"connected", b"done", b"end", b"close"}
 )
 """What agents name, or put in, the SSE events that only keep a stream alive or mark its ends."""
-_RESULT_KEYS: Final = frozenset({"result", "Result", "status", "task", "parts"})
+_RESULT_KEYS: Final = frozenset({"result", "Result", "status", "artifact", "parts", *EVENTS})
 
 
 def results_in(frame: Frame, link: Link, *, lists: bool) -> Iterator[Any]:
@@ -34,9 +35,9 @@ def results_in(frame: Frame, link: Link, *, lists: bool) -> Iterator[Any]:
             raise LinkBroken("The agent's stream ended in the middle of an event.") from None
         raise Unreadable(f"The agent's reply is not JSON ({error}). It sent: {quote(frame.data)}") from None
     for value in values:
-        if frame.event == b"error":
+        if frame.event == b"error" and not (type(value) is dict and _holds_result(value)):
             raise in_band(error_in(value, 200) or InternalError(quote(value)))
-        if frame.event in _CHATTER and not (type(value) is dict and _is_event(value)):
+        if frame.event in _CHATTER and not (type(value) is dict and (_holds_result(value) or value.get("error"))):
             link.report("chatter")
         elif type(result := _open(value, link)) is list and not lists:
             link.report("framing")
@@ -45,9 +46,9 @@ def results_in(frame: Frame, link: Link, *, lists: bool) -> Iterator[Any]:
             yield result
 
 
-def _is_event(value: dict[str, Any]) -> bool:
-    """An event named `done` may well carry the last result."""
-    return any(isinstance(item, dict) or key == "parts" for key, item in value.items())
+def _holds_result(value: Document) -> bool:
+    """An event named `done` or `error` may well carry the task's last update."""
+    return any(isinstance(value.get(key), dict | list) and value[key] for key in _RESULT_KEYS)
 
 
 def _values(text: bytes, link: Link) -> list[Any]:
@@ -92,9 +93,7 @@ def _open(value: Any, link: Link) -> Any:
         if not enveloped or len(value) != 3 or "jsonrpc" not in value:
             link.report("envelope")
         return value["result"]
-    if (value.get("error") or value.get("Error")) and not any(
-        isinstance(value.get(key), dict | list) and value[key] for key in _RESULT_KEYS
-    ):
+    if (value.get("error") or value.get("Error")) and not _holds_result(value):
         raise in_band(error_in(value, 200) or InternalError(quote(value)))
     if enveloped:
         link.report("envelope")

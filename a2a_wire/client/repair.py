@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from a2a_wire.client import spellings
+from a2a_wire.client.identity import NotPlain, identify
 from a2a_wire.client.spellings import fold, names
 from a2a_wire.documents import Document, standard_base64
 from a2a_wire.types import (
@@ -33,16 +34,8 @@ from a2a_wire.types import (
 
 _KIND: Final = "kind type"
 _CONTEXT: Final = "contextId sessionId"
-_MEMBERS: Final = names(
-    "task",
-    "message msg",
-    "statusUpdate taskStatusUpdate statusUpdateEvent taskStatusUpdateEvent",
-    "artifactUpdate taskArtifactUpdate artifactUpdateEvent taskArtifactUpdateEvent",
-)
-_OUTER_WRAPPERS: Final = frozenset({"result", "root", "payload", "event", "response", "data"})
-_HEARTBEATS: Final = frozenset({"ping", "heartbeat", "keepalive"})
 _TASK: Final = names(
-    "id taskId", _CONTEXT, "status state", "artifacts", "history messages", "message", "metadata", _KIND
+    "id taskId", _CONTEXT, "status state", "artifacts artifact", "history messages", "message", "metadata", _KIND
 )
 _STATUS: Final = names("state status", "message update", "timestamp")
 _MESSAGE: Final = names(
@@ -84,12 +77,6 @@ _PUSH_CONFIG: Final = names("url", "id", "taskId", "token", "authentication", "p
 _AUTHENTICATION: Final = names("scheme schemes", "credentials")
 
 
-class NotPlain(Exception):
-    def __init__(self, problem: str, value: Any) -> None:
-        super().__init__(problem)
-        self.value = value
-
-
 class Repair:
     """Repairs the results of one call, and adds the kind of each repair to `kinds`.
 
@@ -115,7 +102,7 @@ class Repair:
                 self._artifacts[self._latest_artifact] = None
 
     def event(self, value: Any) -> Event | None:
-        member, inner, wrappers = _identify(value)
+        member, inner, wrappers = identify(value)
         if wrappers != [member]:
             self.kinds.add("wrapper")
         if member == "task":
@@ -125,7 +112,7 @@ class Repair:
         return self._update(member, inner) if member else None
 
     def lone_task(self, value: Any) -> Task:
-        member, inner, wrappers = _identify(value)
+        member, inner, wrappers = identify(value)
         if member not in ("task", "statusUpdate"):
             raise NotPlain("a task was expected", value)
         if wrappers:
@@ -399,52 +386,6 @@ class Repair:
             raise NotPlain("metadata should be an object", value)
         self.kinds.add("empty")
         return None
-
-
-def _identify(value: Any) -> tuple[str, Any, list[str]]:
-    """Which member of a StreamResponse this is ("" for a heartbeat), the object itself, and the wrappers around it."""
-    member = ""
-    wrappers: list[str] = []
-    inner = value
-    while type(inner) is dict:
-        keys = {fold(key): key for key, item in inner.items() if item is not None}
-        kind = fold(inner[keys.get("kind") or keys["type"]]) if keys.keys() & {"kind", "type"} else ""
-        member = _MEMBERS.get(kind, member)
-        if shape := _shape_of(set(keys)):
-            # A label decides only between a task and a status update, which may hold the same fields.
-            alike = {member, shape} <= {"task", "statusUpdate"} and not keys.keys() & {"artifacts", "history"}
-            return member if alike else shape, inner, wrappers
-        within = [
-            key
-            for folded, key in keys.items()
-            if type(inner[key]) is dict and inner[key] and (folded in _MEMBERS or folded in _OUTER_WRAPPERS)
-        ]
-        if not within and (kind in _HEARTBEATS or keys.keys() & _HEARTBEATS):
-            return "", inner, wrappers
-        if not within and member == "message" and "text" in keys:
-            return member, inner, wrappers
-        if len(within) != 1:
-            break
-        member = _MEMBERS.get(fold(within[0]), member)
-        wrappers.append(within[0])
-        inner = inner[within[0]]
-    raise NotPlain("it is not a task, a message or an update", value)
-
-
-def _shape_of(keys: set[str]) -> str:
-    if keys & {"task", "statusupdate", "artifactupdate"}:
-        return ""
-    if "artifact" in keys:
-        return "artifactUpdate"
-    if keys & {"status", "state"}:
-        if keys & {"artifacts", "history"}:
-            return "task"
-        if keys & {"taskid", "final"}:
-            return "statusUpdate"
-        # With no id, `{"status": "ok", "result": …}` is some other protocol's envelope and not a finished task.
-        if "id" in keys or keys <= {"status", "state", "contextid", "metadata", "kind", "type"}:
-            return "task"
-    return "message" if keys & {"parts", "messageid"} or ("role" in keys and keys & {"content", "text"}) else ""
 
 
 def _listed(value: Any) -> list[Any]:

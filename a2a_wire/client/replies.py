@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from a2a_wire.client.repair import NotPlain, Repair
+from a2a_wire.client.identity import NotPlain
+from a2a_wire.client.repair import Repair
 from a2a_wire.client.transport import Link
 from a2a_wire.documents import quote
 from a2a_wire.errors import Unreadable

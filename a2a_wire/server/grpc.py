@@ -127,14 +127,15 @@ class _Servicer:
         self, dialect: Dialect, operation: Operation, rpc: Rpc, data: bytes, context: Context
     ) -> tuple[Any, Call]:
         headers = gather((name, value) for name, value in context.invocation_metadata() or () if isinstance(value, str))
+        name = protobuf.tenant_in(data, rpc.request) or headers.get(AGENT_METADATA) or None
+        agent = await self._directory(name, headers)
+        _check_version(dialect, rpc, headers)
         try:
             params = protobuf.decode(data, rpc.request, self._max_depth)
         except TooDeep:
             raise too_deep(self._max_depth) from None
         except ValueError as error:
             raise InvalidRequest(f"The request is not a valid {rpc.request.DESCRIPTOR.name}: {error}") from None
-        agent = await self._directory(params.get("tenant") or headers.get(AGENT_METADATA) or None, headers)
-        _check_version(dialect, rpc, headers)
         call = read_call(dialect, headers)
         return dialect.invoke(agent, operation, read_request(dialect, operation, params), call), call
 

@@ -63,9 +63,10 @@ class _AgentEndpoint:
             agent = await self._directory(scope["path_params"]["name"], headers)
             operation, params = exchange.read(await read_body(receive, headers, self._max_body), self._max_depth)
             call = read_call(dialect, headers)
-            started = dialect.invoke(agent, operation, read_request(dialect, operation, params), call)
             if operation in STREAMS:
                 events = EventStream(receive, send, lambda: write_extensions(dialect, call.activated), self._keep_alive)
+            started = dialect.invoke(agent, operation, read_request(dialect, operation, params), call)
+            if events:
                 await events.run(_frames(started, exchange), open_within=self._opens_within(call))
                 return
             # Nothing watches for a disconnect here: a caller who leaves cancels nothing.
@@ -76,7 +77,7 @@ class _AgentEndpoint:
         except Exception as failure:
             error = as_answer(failure)
             status, reply_headers, body = exchange.refuse(error)
-            if events and events.opened:
+            if events and (events.opened or (dialect.refuses_in_stream and status == 200)):
                 await events.close(exchange.error_event + frame(body))
                 return
             reply_headers |= error_headers(error)

@@ -74,7 +74,7 @@ class JsonRpcExchange:
         if envelope.get("jsonrpc") != "2.0":
             raise InvalidRequest('jsonrpc should be "2.0".')
         method = envelope.get("method")
-        if type(method) is not str or not method:
+        if type(method) is not str:
             raise InvalidRequest("method should be the name of an A2A method.")
         return method, envelope.get("params")
 

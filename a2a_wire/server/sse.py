@@ -66,8 +66,8 @@ class EventStream:
         finally:
             timer.cancel()
             leaving.cancel()
-            if reading.cancel():
-                await asyncio.wait([reading])
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
 
     async def close(self, last: bytes) -> None:
         await self._write(last, more=False)

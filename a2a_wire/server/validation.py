@@ -1,7 +1,7 @@
 """A caller's parameters to a typed request, or an error that names each wrong field."""
 
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -31,9 +31,8 @@ def read_request(dialect: Dialect, operation: Operation, params: Document) -> Mo
     model = REQUESTS[operation]
     try:
         request = model.model_validate(params)
-    except ValidationError as first:
-        for problem in first.errors(include_url=False, include_context=False):
-            _respell(params, problem)
+    except ValidationError:
+        _respell(params)
         try:
             request = model.model_validate(params)
         except ValidationError as error:
@@ -51,23 +50,21 @@ def read_request(dialect: Dialect, operation: Operation, params: Document) -> Mo
     return request
 
 
-def _respell(params: Document, problem: ErrorDetails) -> None:
+def _respell(document: Document) -> None:
     """ProtoJSON has other spellings than ours: null for a default, numbers for enums, URL-safe base64."""
-    if problem["type"] == "missing" or not problem["loc"]:
-        return
-    *parents, key = problem["loc"]
-    holder: Any = params
-    for step in parents:
-        holder = holder[step]
-    if type(holder) is not dict:
-        return
-    value = problem["input"]
-    if value is None or (key == "status" and value in (0, "", "TASK_STATE_UNSPECIFIED")):
-        del holder[key]
-    elif key in ("role", "status") and type(value) is int:
-        holder[key] = (ROLE_NUMBERS if key == "role" else STATE_NUMBERS).get(value, value)
-    elif key == "raw" and type(value) is str:
-        holder[key] = standard_base64(value) or value
+    for key, value in list(document.items()):
+        if key in ("data", "metadata") and value is not None:
+            continue
+        if (value is None and key != "data") or (key == "status" and value in (0, "", "TASK_STATE_UNSPECIFIED")):
+            del document[key]
+        elif key in ("role", "status") and type(value) is int:
+            document[key] = (ROLE_NUMBERS if key == "role" else STATE_NUMBERS).get(value, value)
+        elif key == "raw" and type(value) is str:
+            document[key] = standard_base64(value) or value
+        else:
+            for inner in value if type(value) is list else [value]:
+                if type(inner) is dict:
+                    _respell(inner)
 
 
 def _check_push_config(config: PushConfig) -> None:

@@ -45,14 +45,14 @@ def _invoke(agent: Agent, operation: Operation, request: Model, call: Call) -> A
 
 
 async def _get_push_config(agent: Agent, request: PushConfigRequest, call: Call) -> PushConfig:
-    """A config with no id goes by its task's id, and asking for that one finds the task's first."""
+    """Ids are optional, and the task's stands for none: no id finds the first config, and any id an unnamed one."""
     try:
         return await agent.get_push_config(request, call)
     except TaskNotFound:
-        if request.id == request.task_id:
-            page = await agent.list_push_configs(ListPushConfigsRequest(task_id=request.task_id), call)
-            if page.configs:
-                return page.configs[0]
+        page = await agent.list_push_configs(ListPushConfigsRequest(task_id=request.task_id), call)
+        for config in page.configs:
+            if request.task_id in (request.id, config.id):
+                return config
         raise
 
 
@@ -100,7 +100,7 @@ _HABITS: Final[dict[str, Any]] = {
 }
 
 DIALECTS: Final = (
-    Dialect("0.3", JSONRPC, JsonRpcShapes(), _METHODS, _jsonrpc_error, **_HABITS),
+    Dialect("0.3", JSONRPC, JsonRpcShapes(), _METHODS, _jsonrpc_error, refuses_in_stream=True, **_HABITS),
     Dialect("0.3", HTTP_JSON, ProtoShapes(), _PATHS, _http_error, **_HABITS),
     Dialect("0.3", GRPC, GrpcShapes(), _RPCS, _grpc_error, stubs="a2a.compat.v0_3.a2a_v0_3_pb2", **_HABITS),
 )

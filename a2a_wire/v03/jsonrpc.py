@@ -102,7 +102,7 @@ def _read_config(document: Any) -> Any:
 def _read_send(params: Document) -> None:
     message, configuration = params.get("message"), params.get("configuration")
     for index, part in enumerate(objects(message.get("parts")) if type(message) is dict else ()):
-        kind = part.get("kind")
+        kind = part.get("kind", part.get("type"))
         if kind is not None and (kind not in _PART_KINDS or kind not in part):
             raise InvalidParams(
                 f"message.parts[{index}] has the kind {quote(kind)}. "

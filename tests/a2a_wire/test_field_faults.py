@@ -106,6 +106,7 @@ SHAPES = {
     "a root model": (with_parts({"root": {"text": "hi"}}), "wrapper"),
     "a string for a part": (with_parts("hi", None), "null shape"),
     "one for a list": (done(artifacts={"artifactId": "answer", "parts": {"text": "hi"}}), "shape"),
+    "artifact for artifacts": (done(artifacts=None, artifact=BODY["artifacts"][0]), "field_name null shape"),
     "PHP's empty object": (done(metadata=[]), "empty"),
     "an empty message": (done(status={"state": 3, "message": {"role": "ROLE_AGENT", "parts": []}}), "empty enum"),
     "an unreadable time": (done(status={"state": "TASK_STATE_COMPLETED", "timestamp": "just now"}), "timestamp"),
@@ -235,6 +236,7 @@ PRETTY = "".join(
     "".join(f"data: {line}\r\n" for line in json.dumps(json.loads(rpc(it)), indent=1).splitlines()) + "\r\n"
     for it in EVENTS
 )
+NAMES = [b"open", b"chunk", b"error", b"done"]
 FRAMINGS = {
     "conformant": ([SSE, b": hello\n\nretry: 5\n\n", sse(*EVENTS)], ""),
     "a byte at a time": ([SSE, *(bytes([byte]) for byte in sse(*EVENTS))], ""),
@@ -252,6 +254,7 @@ FRAMINGS = {
     "an array in an envelope": ([JSON, rpc(EVENTS).encode()], "framing"),
     "[DONE]": ([SSE, sse(*EVENTS), b"data: [DONE]\n\n", Hold()], "chatter"),
     "pings": ([SSE, b"event: ping\ndata: 12:00\n\ndata: keep-alive\n\n", sse({}, None, *EVENTS)], "chatter"),
+    "named events": ([SSE, *(b"event: %b\n%b" % (name, sse(it)) for name, it in zip(NAMES, EVENTS, strict=True))], ""),
     "no envelopes": ([SSE, *(f"data: {json.dumps(it)}\n\n".encode() for it in EVENTS)], "envelope"),
     "extra envelope fields": ([SSE, sse(*EVENTS).replace(b'"id": 1', b'"error": null, "usage": 3')], "envelope"),
 }

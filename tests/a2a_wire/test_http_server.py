@@ -127,8 +127,9 @@ async def test_a_0_3_send_blocks_by_default(http, canned, configuration, blocks)
     assert canned.heard[0][0].configuration.return_immediately is not blocks
 
 
-async def test_a_0_3_push_config_needs_no_id(http, canned):
-    config = PushConfig(url="u", id="made-up", task_id="t1")
+@pytest.mark.parametrize(("asked", "kept", "found"), [(None, "a", True), ("b", "t1", True), ("b", "a", False)])
+async def test_a_0_3_push_config_needs_no_id(http, canned, asked, kept, found):
+    config = PushConfig(url="u", id=kept, task_id="t1")
     answers = iter([errors.TaskNotFound("No such config."), PushConfigPage(configs=[config])])
 
     async def answer(call):
@@ -137,8 +138,10 @@ async def test_a_0_3_push_config_needs_no_id(http, canned):
         return step
 
     canned.answer = answer
-    reply = await http.post("", json=envelope("tasks/pushNotificationConfig/get", {"id": "t1"}), headers=NO_VERSION)
-    assert reply.json()["result"] == {"taskId": "t1", "pushNotificationConfig": {"url": "u", "id": "made-up"}}
+    params = {"id": "t1", "pushNotificationConfigId": asked}
+    reply = await http.post("", json=envelope("tasks/pushNotificationConfig/get", params), headers=NO_VERSION)
+    expected = {"taskId": "t1", "pushNotificationConfig": {"url": "u", "id": kept}}
+    assert reply.json().get("result") == (expected if found else None)
 
 
 @pytest.mark.parametrize(
@@ -205,6 +208,23 @@ async def test_subscribe_takes_either_verb_and_fails_before_the_stream_opens(htt
         assert (reply.status_code, reply.json()["error"]["details"][0]["reason"]) == (404, "TASK_NOT_FOUND")
     reply = await http.post("tasks/t1:subscribe", headers={"last-event-id": "soon"})
     assert "Last-Event-ID" in reply.json()["error"]["message"]
+
+
+async def test_a_0_3_client_gets_an_early_error_as_an_event_unless_it_has_a_status(http, canned):
+    request = {"json": envelope("tasks/resubscribe", {"id": "t1"}), "headers": NO_VERSION}
+    canned.answer = errors.TaskNotFound("Gone.")
+    reply = await http.post("", **request)
+    assert reply.headers["content-type"] == "text/event-stream"
+    assert json.loads(reply.text.removeprefix("data: "))["error"]["code"] == -32001
+    canned.answer = errors.RateLimited("Slower.")
+    assert (await http.post("", **request)).status_code == 429
+
+
+@pytest.mark.parametrize("part", [{"kind": "video", "text": "a"}, {"type": "video", "text": "a"}, {"kind": "file"}])
+async def test_a_0_3_part_is_what_its_kind_says(http, part):
+    params = {"message": OLD_MESSAGE | {"parts": [part]}}
+    reply = await http.post("", json=envelope("message/send", params), headers=NO_VERSION)
+    assert "message.parts[0] has the kind" in reply.json()["error"]["message"]
 
 
 async def test_the_update_that_ends_a_0_3_turn_is_final(http, canned):

@@ -62,11 +62,9 @@ async def exercise(connect):
         error = await blocking.get_task(types.TaskQueryParams(id="unknown"))
     except Exception as raised:
         error = raised
+    parts = [part.model_dump(exclude_none=True, exclude={"metadata"}) for part in echoed.artifacts[0].parts]
     return {
-        "echoed": [
-            part.model_dump(mode="json", exclude_none=True, exclude={"metadata"}) for part in echoed.artifacts[0].parts
-        ]
-        == PARTS,
+        "echoed": parts == PARTS,
         "chunks": "".join(part.root.text for part in chunked.artifacts[0].parts),
         "asked": [asked.status.state.value, asked.status.message.parts[0].root.text],
         "answered": [answered.status.state.value, answered.artifacts[0].parts[0].root.text],
