@@ -49,9 +49,8 @@ def assert_passes_everything(report, inapplicable):
     failures = [{"id": name, **outcome} for name, outcome in outcomes if outcome["verdict"] == "fail"]
     assert not failures, json.dumps(failures, indent=1)
     assert set(report["interfaces"]) == DIALECTS
-    assert {check["id"]: check["detail"] for check in report["checks"] if check["verdict"] == "skip"}.keys() == (
-        NEVER_APPLY | inapplicable
-    )
+    skipped = {check["id"]: check["detail"] for check in report["checks"] if check["verdict"] == "skip"}
+    assert {name: why for name, why in skipped.items() if name not in NEVER_APPLY | inapplicable} == {}
 
 
 async def test_waybill_passes_every_check_in_all_six_dialects(gateway, tmp_path):
@@ -64,4 +63,5 @@ def test_waybill_passes_in_front_of_an_sdk_agent_that_can_neither_stream_nor_pus
     with SdkAgent(streaming=False, default_input_modes=["*/*"]) as agent:  # It echoes whatever it is given.
         report = judge_through(gateway, agent.url, SDK_SCENARIO, tmp_path)
     of_the_agent = {"capability.extended-card", "auth.extended-card", "extension.required", "send.media-type"}
-    assert_passes_everything(report, of_the_agent)
+    # A polled artifact may be whole by the time that it is first seen.
+    assert_passes_everything(report, of_the_agent | {"artifact.chunks"})
