@@ -1,8 +1,7 @@
 """/api/v1/agents."""
 
-import heapq
 from datetime import datetime
-from operator import attrgetter
+from itertools import islice
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
@@ -127,8 +126,7 @@ class AgentApi:
             )
 
         if not searching:
-            later = (record for record in self._registry.living() if record.name > query.cursor and wanted(record))
-            records = heapq.nsmallest(query.limit + 1, later, key=attrgetter("name"))
+            records = list(islice(filter(wanted, self._registry.living(after=query.cursor)), query.limit + 1))
             views = await self._views.many(caller, records[: query.limit])
             return AgentPage(agents=views, next=views[-1].name if len(records) > query.limit else None)
         start = _offset(query.cursor)

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 from typing import Protocol, TypeAlias
 
 from a2a_wire.agent import Agent
@@ -21,6 +23,8 @@ from registry.store import AgentStore, Change
 log = logging.getLogger(__name__)
 
 Listener: TypeAlias = Callable[[AgentRecord], None]
+
+_NAME = attrgetter("name")
 
 
 class Connect(Protocol):
@@ -47,6 +51,7 @@ class Registry:
         self._require_conformance = require_conformance
         self._by_id: dict[str, AgentRecord] = {}
         self._by_name: dict[str, AgentRecord] = {}
+        self._in_order: list[AgentRecord] | None = None
         self._agents: dict[str, tuple[int, Agent]] = {}
         self._clients: dict[str, tuple[tuple[str | None, Binding | None], HttpClient]] = {}
         self._listeners: list[Listener] = [finder.note]
@@ -70,15 +75,17 @@ class Registry:
     def named(self, name: str) -> AgentRecord | None:
         return self._by_name.get(name)
 
-    def living(self) -> list[AgentRecord]:
-        return list(self._by_name.values())
+    def living(self, after: str = "") -> list[AgentRecord]:
+        """By name, from the first that comes after this one."""
+        if self._in_order is None:
+            self._in_order = sorted(self._by_name.values(), key=_NAME)
+        return self._in_order[bisect_right(self._in_order, after, key=_NAME) :]
 
     def removed(self) -> list[AgentRecord]:
         return [record for record in self._by_id.values() if record.removed]
 
     def usable_by(self, caller: Caller) -> list[AgentRecord]:
-        """By name."""
-        return [record for _, record in sorted(self._by_name.items()) if self.offers(caller, record)]
+        return [record for record in self.living() if self.offers(caller, record)]
 
     def may_use(self, caller: Caller, record: AgentRecord) -> bool:
         return caller.may_use(record.id, record.name) and (self.is_listed(record) or manages(caller, record))
@@ -191,7 +198,7 @@ class Registry:
             known = self._by_id.get(record.id)
             if known and known.revision >= record.revision:
                 continue
-            self._by_id[record.id] = record
+            self._by_id[record.id], self._in_order = record, None
             if record.removed:
                 if known and self._by_name.get(record.name) is known:
                     del self._by_name[record.name]

@@ -64,6 +64,8 @@ class Verdict(Frozen):
     passed: bool
     failed: tuple[str, ...] = ()
     """The ids of the MUST checks that failed."""
+    read_only: bool = False
+    """No message was sent, so most checks were skipped."""
     version: int
     """The version of the card that was serving."""
     ran_at: int

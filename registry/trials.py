@@ -113,7 +113,13 @@ class Trials:
             async with asyncio.timeout(_LONGEST_SECONDS):
                 judgement = await self._runner(record, request)
             passed = not judgement.failed
-            verdict = Verdict(passed=passed, failed=judgement.failed, version=record.version, ran_at=started_at)
+            verdict = Verdict(
+                passed=passed,
+                failed=judgement.failed,
+                read_only=request.read_only,
+                version=record.version,
+                ran_at=started_at,
+            )
             await self._registry.update(
                 record.id,
                 lambda now: now.replace(conformance=verdict) if now.settings.same_source(record.settings) else now,

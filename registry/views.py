@@ -49,6 +49,7 @@ class OriginView(ApiModel):
 class ConformanceView(ApiModel):
     passed: bool
     failed: list[str]
+    read_only: bool
     card_version: int
     ran_at: datetime
 
@@ -184,7 +185,11 @@ def conformance_view(record: AgentRecord) -> ConformanceView | None:
     if (verdict := record.conformance) is None:
         return None
     return ConformanceView(
-        passed=verdict.passed, failed=list(verdict.failed), card_version=verdict.version, ran_at=to_time(verdict.ran_at)
+        passed=verdict.passed,
+        failed=list(verdict.failed),
+        read_only=verdict.read_only,
+        card_version=verdict.version,
+        ran_at=to_time(verdict.ran_at),
     )
 
 

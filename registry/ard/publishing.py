@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -81,7 +80,7 @@ class Publication:
         return self._registry.is_public(record) and (caller is None or caller.may_use(record.id, record.name))
 
     def _shown(self, caller: Caller | None) -> list[AgentRecord]:
-        return sorted((each for each in self._registry.living() if self._shows(caller, each)), key=attrgetter("name"))
+        return [record for record in self._registry.living() if self._shows(caller, record)]
 
     async def _matching(self, caller: Caller | None, query: Query, limit: int) -> list[tuple[AgentRecord, Hit]]:
         def wanted(record: AgentRecord) -> bool:

@@ -101,7 +101,7 @@ def show(name: Name, as_json: JsonOption = False) -> None:
             "Endpoints": "\n".join(one_line(" ".join(map(str, each.values()))) for each in interfaces),
             "Credential": auth and f"{', '.join(auth['kinds']) or 'a private CA'}, for {', '.join(auth['origins'])}",
             "Signature": signature["status"] + (f", by {one_line(signature['signer'])}" if signature["signer"] else ""),
-            "Conformance": verdict and ("pass" if verdict["passed"] else f"fail: {', '.join(verdict['failed'])}"),
+            "Conformance": verdict and _verdict(verdict),
             "Repairs": ", ".join(f"{kind} ({count})" for kind, count in agent["repairs"].items()),
             "Skills": "\n".join(one_line(f"{each['id']}: {each['description']}", 160) for each in card["skills"]),
         }
@@ -306,6 +306,11 @@ def _value(text: str, *, is_text: bool) -> Any:
 
 def _state(agent: Json) -> str:
     return "disabled" if agent["disabled"] else str(agent["health"]["state"])
+
+
+def _verdict(verdict: Json) -> str:
+    outcome = "pass" if verdict["passed"] else f"fail: {', '.join(verdict['failed'])}"
+    return f"{outcome} ({'read-only, ' if verdict['readOnly'] else ''}card version {verdict['cardVersion']})"
 
 
 def _origin(agent: Json) -> str:
