@@ -75,7 +75,8 @@ def _unwrap(value: Value) -> Value | None:
         return None
     fields = Fields(value)
     is_card = _looks_like_a_card(fields)
-    if is_card and fields.peek("name") is not None:
+    # An envelope holds no part of the card itself, so nothing is lost by dropping it.
+    if is_card and (fields.peek("name") is not None or fields.peek("skills") is not None):
         return value
     inner = next(filter(None, (_unwrap(fields.stray(name)) for name in _WRAPPERS)), None)
     return inner or (value if is_card else None)

@@ -22,6 +22,10 @@ def is_callable(interface: AgentInterface) -> bool:
     return interface.protocol_binding in BINDINGS and (version in OLDER_VERSIONS or version.startswith("1."))
 
 
+def _of_unknown_version(interface: AgentInterface) -> bool:
+    return interface.protocol_binding in BINDINGS and not is_callable(interface)
+
+
 def read_interfaces(card: Fields, fetched_from: str | None) -> list[AgentInterface]:
     """Every interface once, in order of preference. 1.0's list leads; older fields add the endpoints that it lacks."""
     listed = card.get("supportedInterfaces")
@@ -45,7 +49,7 @@ def read_interfaces(card: Fields, fetched_from: str | None) -> list[AgentInterfa
             )
     # The field came in with 0.2.5, so a card that claims 0.1 is mistaken. No version at all means 0.3 (spec 3.6).
     version = "0.2" if version in ("0.1", "0.2") else "0.3"
-    known = {(each.url.rstrip("/"), each.protocol_binding) for each in found if is_callable(each)}
+    known = {(each.url.rstrip("/"), each.protocol_binding) for each in found if not _of_unknown_version(each)}
     for address, binding in _older(card):
         url = read_address(address, binding, fetched_from)
         if url and (url.rstrip("/"), binding) not in known:

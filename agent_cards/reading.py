@@ -53,7 +53,7 @@ def _card(fields: Fields, fetched_from: str | None) -> AgentCard:
     is_v1 = fields.peek("supportedInterfaces") is not None
     name = fields.need("name", hint="the agent's name")
     if isinstance(name.raw, dict | list) or not (title := name.text().strip()):
-        raise Unusable('the card has no name; add "name", as a string')
+        raise Unusable('this has no name, so it is not an A2A agent card; add "name", as a string, at the top level')
     interfaces = _interfaces(fields, fetched_from)
     security = Security(fields, needs_v1=is_v1 and fields.peek("url") is None)
 

@@ -135,7 +135,7 @@ class Security:
             own = item.mapping() or {"type": item.raw}
             fields = item.holding(shared | own).fields()
             kind = fields.get("type", "scheme").text() or _implied_type(fields)
-            name = _TYPE_SPELLINGS.get(fold(kind), kind.lower())
+            name = _TYPE_SPELLINGS.get(fold(kind), kind[:1].lower() + kind[1:])
             if name not in self._became:
                 self._add(name, _schemes(kind, fields))
             names.append(name)
