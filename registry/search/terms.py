@@ -1,0 +1,63 @@
+"""Text into search terms. Cards and queries pass through the same rules, and no character has a special meaning."""
+
+import re
+import sys
+import unicodedata
+from itertools import pairwise
+from typing import Final
+
+import Stemmer  # type: ignore[import-not-found]
+
+# Scripts that put no space between words: Thai, Lao, kana, Han. Hangul joins particles to its words.
+_UNSPACED: Final = "\u0e00-\u0eff\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003134f"
+# `\w` leaves out the vowel signs of Indic scripts, which would cut their words into single letters.
+_LETTER: Final = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
+_TOKEN: Final = re.compile(rf"([{_UNSPACED}]+)|({_LETTER}+(?:(?:\+\+|#)(?!\w))?)")
+_HUMP: Final = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[A-Za-z]{3})(?=\d)")
+_ACCENTS: Final = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
+_CLITIC: Final = re.compile(r"(?<=\w)['\u2019](?:s|t|m|d|re|ve|ll)\b")
+_PLAIN_LETTERS: Final = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "\u0131": "i"})
+
+_STOP_WORDS: Final = frozenset(
+    """
+    a about above after again against all also am an and any are as at be because been before being below between both
+    but by can could did do does doing don down during each few for from further had has have having he her here hers
+    him his how i if in into is it its itself just may me might more most must my myself no nor not of off on once only
+    or other our ours out over own please same shall she should so some such than that the their theirs them then there
+    these they this those through to too under until up us very was we were what when where which while who whom why
+    will with would you your yours yourself
+    """.split()  # noqa: SIM905
+)
+
+
+def spaced(name: str) -> str:
+    """`getStockPrice` or `stock_price` as words."""
+    return _HUMP.sub(" ", name).replace("_", " ").replace("-", " ")
+
+
+class Analyzer:
+    """Not safe to share between threads, since the stemmer keeps a cache."""
+
+    def __init__(self) -> None:
+        self._stemmer = Stemmer.Stemmer("english")
+
+    def terms(self, text: str, *, keep_stop_words: bool = False) -> list[str]:
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+        words: list[str] = []
+        for run, word in _TOKEN.findall(_CLITIC.sub("", text)):
+            if run:
+                # Single characters find one-character words; pairs rank the right words first.
+                words += [*run, *map("".join, pairwise(run))]
+            else:
+                words.append(word)
+                if not word.islower() and len(parts := _HUMP.split(word)) > 1:
+                    words += parts
+        folded = [word.lower() if word.isascii() else word.casefold().translate(_PLAIN_LETTERS) for word in words]
+        # In capitals, IT, US and WHO are names.
+        kept = [
+            term
+            for term, word in zip(folded, words, strict=True)
+            if keep_stop_words or term not in _STOP_WORDS or (len(word) > 1 and word.isupper())
+        ]
+        return list(map(sys.intern, self._stemmer.stemWords(kept)))
