@@ -153,6 +153,8 @@ class Desk:
     async def extended_card(self, call: Call) -> AgentCard:
         agent = self._agent
         if not agent.card.capabilities.extended_agent_card:
+            if call.any_card:
+                return self._office.storefront.card(agent)
             raise UnsupportedOperation(f"{agent.name} has no extended card.")
         try:
             async with asyncio.timeout(CALL_SECONDS):

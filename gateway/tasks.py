@@ -24,7 +24,7 @@ _ORDER_SECONDS = 15
 
 def not_found(task_id: str) -> TaskNotFound:
     """The same for a task that does not exist and for one that is somebody else's."""
-    return TaskNotFound(f"There is no task {task_id[:64]!r}.", metadata={"taskId": task_id[:64]})
+    return TaskNotFound(f"Task not found: {task_id[:64]!r}.", metadata={"taskId": task_id[:64]})
 
 
 class Tasks:

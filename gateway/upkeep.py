@@ -48,7 +48,7 @@ class Upkeep:
             if not await self._database.read(partial(upkeep.any_active, which=theirs)):
                 break
             await asyncio.sleep(0.1)
-        await self._until_none(partial(upkeep.delete_tasks, which=theirs))
+        await self._delete(theirs)
 
     def _agent_changed(self, agent: AgentRecord) -> None:
         if agent.removed:
@@ -59,9 +59,12 @@ class Upkeep:
         now = now_us()
         if self._retention:
             old = (tasks.c.updated_at < now - int(self._retention * MICRO)) & tasks.c.ended_at.is_not(None)
-            await self._until_none(partial(upkeep.delete_tasks, which=old))
+            await self._delete(old)
         await self._until_none(partial(upkeep.delete_repeats, before=now - WINDOW_US))
         await self._database.write(partial(upkeep.delete_waits, before=now))
+
+    async def _delete(self, which: ColumnElement[bool]) -> None:
+        await self._until_none(partial(upkeep.delete_tasks, which=which, tallies=self._equipment.commits.tallies))
 
     async def _until_none(self, batch: Callable[[Connection], int]) -> None:
         while await self._database.write(batch):

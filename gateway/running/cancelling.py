@@ -9,10 +9,13 @@ from a2a_wire.errors import A2AError, LinkBroken, LinkError, NotDelivered, TaskN
 from a2a_wire.lifecycle import TERMINAL
 from a2a_wire.types import CancelRequest, Metadata, Task, TaskState
 from gateway.rules.reasons import canceled
+from gateway.running.crew import Job
 from gateway.running.equipment import Equipment
+from gateway.running.ledger import Ledger
 from gateway.running.listener import Listener
 from gateway.store.records import Command, Fault, Leg, Outcome, TaskRecord
 
+CANCELED = canceled(None, "The task was canceled.")
 _CANCEL_SECONDS = 10
 
 
@@ -27,7 +30,7 @@ async def cancel(command: Command, listener: Listener, equipment: Equipment) -> 
             ledger.task.progress.checks = 0  # It has taken note, and may stop in its own time.
     except (TaskNotFound, LinkError) as error:
         if listener.active:
-            ledger.end(canceled(None, "The task was canceled."), agent_knows=isinstance(error, TaskNotFound))
+            ledger.end(CANCELED, agent_knows=isinstance(error, TaskNotFound))
     except A2AError as error:
         ledger.task.progress.checks = 0
         if ledger.task.state is not TaskState.CANCELED:
@@ -35,16 +38,31 @@ async def cancel(command: Command, listener: Listener, equipment: Equipment) -> 
     ledger.answer(command.number, outcome)
 
 
-async def recall(leg: Leg, equipment: Equipment) -> None:
+async def recall(leg: Leg, line: Job | None, ledger: Ledger, equipment: Equipment) -> None:
+    """Tells an agent that the gateway has left its leg. `line` is the job that was delivering to it or following it."""
+    try:
+        if line and not leg.remote_task:  # The id to cancel comes with the agent's first reply.
+            await asyncio.wait([line], timeout=equipment.limits.reply_seconds)
+    finally:
+        if line:
+            line.cancel()
+    if leg.remote_task:
+        await _insist(leg, equipment)
+    leg.owes_cancel = False
+    ledger.touch()
+
+
+async def _insist(leg: Leg, equipment: Equipment) -> None:
     """Tries for as long as an agent may be away. Whatever it answers, the task has already moved on."""
-    give_up_at, pause = time.monotonic() + equipment.limits.unreachable_seconds, 0.5
-    while leg.remote_task and time.monotonic() < give_up_at:
+    circuit, pause = equipment.circuits[leg.agent_id], 0.5
+    give_up_at = time.monotonic() + equipment.limits.unreachable_seconds
+    while time.monotonic() < give_up_at:
         try:
-            if equipment.circuits[leg.agent_id].allows():
+            if circuit.allows():
                 await _ask(leg, equipment)
                 return
         except (NotDelivered, LinkBroken):
-            equipment.circuits[leg.agent_id].failed()
+            circuit.failed()
         except (A2AError, LinkError):
             return
         await asyncio.sleep(pause * random.uniform(0.5, 1.5))

@@ -25,7 +25,7 @@ from a2a_wire.lifecycle import INTERRUPTED
 from a2a_wire.types import Event, Message, SendRequest, StatusUpdate, Streamed, Task, TaskState, TaskStatus
 from foundation.schema import now_us
 from gateway.delegation.extension import without_ours
-from gateway.delegation.terms import Allowance, refuse_cost, remaining
+from gateway.delegation.terms import overspent, remaining
 from gateway.rules.reasons import Ending, Reason, failed
 from gateway.rules.staleness import doubt_seconds
 from gateway.rules.translation import remote_message_id
@@ -34,7 +34,7 @@ from gateway.running.equipment import Equipment
 from gateway.running.follower import Follower, follow_mode, unusable
 from gateway.running.listener import Listener
 from gateway.store import accounts
-from gateway.store.records import Delivery, Fault, Outcome
+from gateway.store.records import Delivery, Fault, Outcome, TaskRecord
 
 _RETRY_SECONDS = 3.0
 _AFTERWORD_SECONDS = 0.5
@@ -55,16 +55,15 @@ class Courier:
         `aside` is a follow-up to a task that is at work and already being followed. `admitted` says that the message
         has just been stored as `sending`, which spares a commit.
         """
-        listener, leg = self.listener, self.listener.leg
-        left = await self._budget_left()
-        if not leg.endpoint and leg.handoff and listener.active:
-            # The leg's price has been counted already, so what matters is what was left before it.
-            before = left._replace(usd=left.usd or leg.price or 0) if left.usd is not None else left
-            if refusal := refuse_cost(before, 0):
-                listener.router.give_up(refusal)
-                return
+        listener, line = self.listener, await self._accounts()
+        for account in line:
+            if listener.active and (excess := overspent(account.budget, account.spent)):
+                self._progress.delivery = Delivery.RECORDED
+                self._ledger.end(failed(Reason.BUDGET, excess))
+        if not listener.active:
+            return
         mode = "poll" if aside else follow_mode(listener.agent)
-        request, call = await address(listener, left, self._equipment, blocks=mode != "poll")
+        request, call = await address(listener, remaining(line), self._equipment, blocks=mode != "poll")
         try:
             stream, first = await self._send(request, call, streams=mode == "stream", admitted=admitted)
         except (A2AError, LinkError) as error:
@@ -79,7 +78,8 @@ class Courier:
                 await self._accepted(first, stream, call.activated, aside=aside, blocks=mode == "block")
             except Unreadable as error:
                 self.follower.fail(unusable(error))
-            await self.follower.follow(stream) if mode == "stream" else None
+            if mode == "stream":
+                await self.follower.follow(stream)
 
     async def recover(self) -> None:
         """The last writer stopped between sending the message and the agent's first reply."""
@@ -88,13 +88,13 @@ class Courier:
         else:
             await self._find_out("The gateway restarted")
 
-    async def _budget_left(self) -> Allowance:
+    async def _accounts(self) -> list[TaskRecord]:
         task = self._ledger.task
-        if task.version == 0 and not task.path:
-            return remaining([task])
-        if self._ledger.dirty:
-            await self._ledger.durable()
-        return await self._equipment.read(partial(accounts.left_for, task=task))
+        if task.version == 0 and not task.path and not self.listener.leg.handoff:
+            return [task]  # It has only just been stored.
+        if self.listener.leg.handoff:
+            await self._ledger.durable()  # That charges the new leg's price.
+        return await self._equipment.read(partial(accounts.line_of, task=task))
 
     async def _send(self, request: SendRequest, call: Call, *, streams: bool, admitted: bool) -> tuple[Stream, Event]:
         """Tries again, with jitter and for a few seconds, only where the message cannot run twice."""

@@ -30,6 +30,8 @@ from registry.records import AgentRecord
 CALL_SECONDS = 30
 _SUBSCRIBE_SECONDS = 3
 _UNREADABLE_POLLS = 3
+_QUIET_SECONDS = 60
+_LONGEST_QUIET = 900
 
 
 def follow_mode(agent: AgentRecord) -> Literal["stream", "poll", "block"]:
@@ -48,6 +50,8 @@ class Follower:
         self._ledger = listener.ledger
         self._equipment = equipment
         self._circuit = equipment.circuits[listener.agent.id]
+        self._streams = 0
+        self._tested_at = 0.0
 
     def connect(self) -> Agent:
         """By the agent's record as it is now, which may have a new address or credential."""
@@ -60,6 +64,7 @@ class Follower:
         `verify` has the artifacts checked against a snapshot before the turn ends, in case the stream had a gap.
         """
         listener = self._listener
+        self._streams += 1
         try:
             async for event, *_ in stream:
                 if not listener.active or self._ledger.task.state is TaskState.INPUT_REQUIRED:
@@ -77,6 +82,8 @@ class Follower:
         except LinkError:
             if listener.working:
                 listener.repaired("stream_broke")
+        finally:
+            self._streams -= 1
 
     async def reattach(self) -> None:
         listener, limits = self._listener, self._equipment.limits
@@ -118,10 +125,11 @@ class Follower:
     async def check(self) -> None:
         """Asks about a waiting task that may have moved on by itself."""
         progress = self._ledger.task.progress
+        turn = progress.turn
         try:
             if self._circuit.allows():
                 snapshot = await self._get()
-                if self._listener.active:
+                if progress.turn == turn:  # Otherwise it may show the question that is just being answered.
                     await self._listener.hear(snapshot)
         except TaskNotFound:
             self.fail(failed(Reason.AGENT_LOST_TASK, "The agent no longer has the task."), agent_knows=True)
@@ -131,8 +139,17 @@ class Follower:
             progress.checks += 1
             self._ledger.touch()
 
-    async def has_gone_ahead(self) -> bool:
-        """Whether a stream that has long been quiet is dead: the agent has stopped, or cannot be reached."""
+    def is_due_a_test(self, now: float) -> bool:
+        """Whether a stream has been quiet for long enough to doubt it. Each test buys it as long again."""
+        heard_at = self._listener.heard_at
+        patience = min(_LONGEST_QUIET, max(_QUIET_SECONDS, self._tested_at - heard_at))
+        if not self._streams or now < max(heard_at, self._tested_at) + patience:
+            return False
+        self._tested_at = now
+        return True
+
+    async def is_dead(self) -> bool:
+        """Whether a quiet stream has missed its end: the agent has stopped, or cannot be reached."""
         try:
             return (await self._get()).status.state in RESTING
         except (A2AError, LinkError) as error:

@@ -45,7 +45,7 @@ class Ledger:
         self.changed = asyncio.Event()
         self.dirty = False
         self.contexts: dict[str, str] = {}
-        self.files: list[dict[str, Any]] = []
+        self.files: dict[str, dict[str, Any]] = {}
         self._equipment = equipment
         self._entries: list[Entry] = []
         self._rows: list[dict[str, Any]] = []
@@ -176,7 +176,7 @@ class Ledger:
             progress.worked += 0 if progress.waiting else now - progress.since
             progress.since, progress.waiting = now, waiting
 
-    async def commit(self, *, seen: int, release: bool, wake_at: int | None) -> Receipt:
+    async def commit(self, seen: int, *, release: bool, wake_at: int | None) -> Receipt:
         """Raises `Fenced` if the task is no longer this node's. Readers hear of events only afterwards."""
         task, equipment = self.task, self._equipment
         task.version += 1
@@ -188,14 +188,14 @@ class Ledger:
             events=self._rows,
             outcomes=self._outcomes,
             contexts=self.contexts,
-            files=self.files,
+            files=list(self.files.values()),
             spent=Spending(spent.usd - self._spent.usd, spent.tokens - self._spent.tokens),
             ends=self.is_over and not self._ended,
             release=release,
             wake_at=wake_at,
             seen=seen,
         )
-        self._entries, self._rows, self._outcomes, self._waiters, self.contexts, self.files = [], [], {}, [], {}, []
+        self._entries, self._rows, self._outcomes, self._waiters, self.contexts, self.files = [], [], {}, [], {}, {}
         self._size, self._spent, self._ended, self.dirty = task.size, spent, self.is_over, False
         receipt = await persist(partial(equipment.commits.write, commit))
         if entries or commit.outcomes:

@@ -184,5 +184,5 @@ class Listener:
             return url
         link = self._files.link(ledger.task, self.agent, url)
         if link:
-            ledger.files.append(link.row)
+            ledger.files[link.url] = link.row
         return link.url if link else url

@@ -12,8 +12,8 @@ from foundation.database import StoreUnavailable
 from gateway.rules.fold import Fold
 from gateway.running.equipment import Equipment
 from gateway.running.ledger import Ledger
-from gateway.running.runner import Runner, open_ledger
-from gateway.store import leases, orders
+from gateway.running.runner import Runner
+from gateway.store import journal, leases, orders
 from gateway.store.commits import Fenced
 from gateway.store.records import Order, TaskRecord
 
@@ -116,7 +116,7 @@ class Node:
             if not task.leg.agent_id or self._equipment.registry.get(task.leg.agent_id):
                 break
             await asyncio.sleep(0.25)
-        return await self._equipment.read(partial(open_ledger, task=task))
+        return await self._equipment.read(lambda c: (journal.fold(c, task), journal.current_turn(c, task)))
 
     async def _claim(self, task_ids: Collection[str] | None) -> int:
         if self.leaving:

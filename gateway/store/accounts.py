@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, update
 
 from foundation.signals import Signals
-from gateway.delegation.terms import Allowance, Spending, overspent, remaining
+from gateway.delegation.terms import Spending, overspent
 from gateway.rules.reasons import Reason, failed
 from gateway.store import journal, orders
 from gateway.store.records import Order, TaskRecord
@@ -35,5 +35,6 @@ def stop_overspent(connection: Connection, signals: Signals, task_ids: Collectio
     return []
 
 
-def left_for(connection: Connection, task: TaskRecord) -> Allowance:
-    return remaining(journal.records(connection, [*task.ancestors, task.id]).values())
+def line_of(connection: Connection, task: TaskRecord) -> list[TaskRecord]:
+    """The task and its ancestors, whose budgets all bind it."""
+    return list(journal.records(connection, [*task.ancestors, task.id]).values())

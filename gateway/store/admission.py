@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from a2a_wire.errors import A2AError, TaskNotFound, UnsupportedOperation
+from a2a_wire.errors import A2AError, TaskNotFound, Unavailable, UnsupportedOperation
 from foundation.database import Database
 from foundation.schema import now_us
 from gateway.delegation.terms import Spending, refuse_child
@@ -86,7 +86,7 @@ class Admissions:
     def _follow_up(self, connection: Connection, arrival: Arrival) -> Ticket | Exception:
         task = journal.record(connection, arrival.task_id, lock=True)
         if task is None:
-            return TaskNotFound(f"There is no task {arrival.task_id}.")
+            return TaskNotFound(f"Task not found: {arrival.task_id!r}.")
         if task.ended_at:
             return finished(task)
         return Ticket(task.id, orders.post(connection, self._database.signals, task.id, arrival.order))
@@ -101,14 +101,16 @@ def finished(task: TaskRecord) -> A2AError:
 
 
 def _earlier(connection: Connection, keys: list[bytes], now: int) -> dict[bytes, Ticket]:
-    rows = connection.execute(_SEEN, {"keys": keys}).all() if keys else []
-    if not rows:
-        return {}
-    kept = set(connection.scalars(select(tasks.c.id).where(tasks.c.id.in_([row.task_id for row in rows]))))
-    live = [row for row in rows if row.at > now - WINDOW_US and row.task_id in kept]
-    if len(live) < len(rows):
-        connection.execute(delete(repeats).where(repeats.c.key.in_([row.key for row in rows if row not in live])))
-    return {row.key: Ticket(row.task_id, row.number, repeated=True) for row in live}
+    joinable = {}
+    for row in connection.execute(_SEEN, {"keys": keys}).all() if keys else []:
+        outcome = journal.outcome(connection, row.task_id, row.number)
+        # A follow-up that could not be delivered was never attempted, and its caller was told to send it again.
+        undelivered = row.number and outcome and outcome.fault and isinstance(outcome.fault.error(), Unavailable)
+        if row.at > now - WINDOW_US and not undelivered and journal.record(connection, row.task_id):
+            joinable[row.key] = Ticket(row.task_id, row.number, repeated=True)
+        else:
+            connection.execute(delete(repeats).where(repeats.c.key == row.key, repeats.c.at == row.at))
+    return joinable
 
 
 def _adopted(connection: Connection, task: TaskRecord, parent_id: str) -> TaskRecord:

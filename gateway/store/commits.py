@@ -12,6 +12,7 @@ from gateway.rules.reasons import Reason, canceled
 from gateway.store import accounts, orders
 from gateway.store.records import Order, Outcome, TaskRecord
 from gateway.store.tables import commands, contexts, events, files, tasks
+from gateway.store.tallies import Tallies
 from gateway.store.webhooks import mark_due
 
 TOPIC = "task"
@@ -62,6 +63,7 @@ class Receipt(NamedTuple):
 class Commits:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.tallies = Tallies(database)
         self._learn = database.insert(contexts).on_conflict_do_nothing()
         self._relay = database.insert(files).on_conflict_do_nothing()
 
@@ -122,6 +124,8 @@ class Commits:
         ):
             if rows:
                 connection.execute(statement, rows)
+        opened = [commit.task for commit in commits if commit.events and commit.events[0]["seq"] == 1]
+        self.tallies.add(connection, [(task.caller_id, task.agent_id) for task in opened], 1)
 
     def _spread(self, connection: Connection, commit: Commit) -> list[str]:
         """Carries spending up the tree and a bad end down it, in the same transaction."""

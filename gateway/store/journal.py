@@ -83,19 +83,31 @@ def page(connection: Connection, task_id: str, after: int, command: int | None =
     if last is None:
         return None
     # The outcome is read second, so that it is never older than the entries.
-    outcome = None if command is None else connection.scalar(_OUTCOME, {"task": task_id, "n": command})
+    result = None if command is None else outcome(connection, task_id, command)
     rows = connection.execute(_ENTRIES, {"task": task_id, "after": after, "last": min(last, after + PAGE)})
-    return Page([entry_of(row) for row in rows], last, Outcome.model_validate_json(outcome) if outcome else None)
+    return Page([entry_of(row) for row in rows], last, result)
 
 
-def orders(connection: Connection, task: TaskRecord, *, after: int, turn: int | None = None) -> list[Command]:
-    """The commands after `after` that have no outcome yet, and with them the message of `turn`."""
-    wanted = (commands.c.number > after) & (commands.c.number <= task.commands) & commands.c.outcome.is_(None)
-    if turn is not None:
-        wanted |= commands.c.number == turn
-    query = select(commands.c.number, commands.c.payload).where(commands.c.task_id == task.id, wanted)
+def current_turn(connection: Connection, task: TaskRecord) -> Order:
+    query = select(commands.c.payload).where(commands.c.task_id == task.id, commands.c.number == task.progress.turn)
+    return Order.model_validate_json(connection.execute(query).scalar_one())
+
+
+def mail(connection: Connection, task_id: str, after: int) -> tuple[TaskRecord | None, list[Command]]:
+    """A task as it is stored, and its commands after `after` that have no outcome yet."""
+    task = record(connection, task_id)
+    query = select(commands.c.number, commands.c.payload).where(
+        commands.c.task_id == task_id,
+        commands.c.number.between(after + 1, task.commands if task else 0),
+        commands.c.outcome.is_(None),
+    )
     rows = connection.execute(query.order_by(commands.c.number))
-    return [Command(row.number, Order.model_validate_json(row.payload)) for row in rows]
+    return task, [Command(row.number, Order.model_validate_json(row.payload)) for row in rows]
+
+
+def outcome(connection: Connection, task_id: str, number: int) -> Outcome | None:
+    stored = connection.scalar(_OUTCOME, {"task": task_id, "n": number})
+    return Outcome.model_validate_json(stored) if stored else None
 
 
 def remote_context(connection: Connection, task: TaskRecord, agent_id: str) -> str | None:

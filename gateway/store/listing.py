@@ -5,10 +5,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from a2a_wire.errors import InvalidParams
+from a2a_wire.lifecycle import TERMINAL
 from a2a_wire.types import TaskState
+from gateway.store import tallies
 from gateway.store.records import TaskRecord
 from gateway.store.tables import tasks
 
@@ -25,6 +27,10 @@ class Selection:
     """Only tasks that wait for an approval or are with a person."""
     since: int | None = None
 
+    @property
+    def only_open(self) -> bool:
+        return self.held or (self.state is not None and self.state not in TERMINAL)
+
     def conditions(self) -> list[ColumnElement[bool]]:
         where = [tasks.c.seq > 0]
         if self.caller_ids is not None:
@@ -36,7 +42,9 @@ class Selection:
         if self.state:
             where.append(tasks.c.state == self.state.word)
         if self.held:
-            where += [tasks.c.ended_at.is_(None), tasks.c.hold.is_not(None)]
+            where.append(tasks.c.hold.is_not(None))
+        if self.only_open:
+            where.append(tasks.c.ended_at.is_(None))
         if self.since is not None:
             where.append(tasks.c.updated_at >= self.since)
         return where
@@ -46,14 +54,21 @@ def page(connection: Connection, selection: Selection, cursor: str, size: int) -
     """Gives the tasks, and the cursor of the next page if there is one."""
     query = select(tasks).where(*selection.conditions())
     if cursor:
-        query = query.where(tuple_(tasks.c.updated_at, tasks.c.id) < _position(cursor))
-    rows = connection.execute(query.order_by(tasks.c.updated_at.desc(), tasks.c.id.desc()).limit(size + 1)).all()
+        at, task_id = _position(cursor)
+        query = query.where(tasks.c.updated_at <= at, (tasks.c.updated_at < at) | (tasks.c.id < task_id))
+    # Few tasks are open, or share a context. Sorting by an expression has SQLite find those few by their own index,
+    # where it would otherwise walk all of the caller's tasks in order.
+    time = tasks.c.updated_at + 0 if selection.only_open or selection.context_id else tasks.c.updated_at
+    rows = connection.execute(query.order_by(time.desc(), tasks.c.id.desc()).limit(size + 1)).all()
     found = [TaskRecord.from_row(row) for row in rows[:size]]
     more = len(rows) > size
     return found, base64.urlsafe_b64encode(f"{found[-1].updated_at} {found[-1].id}".encode()).decode() if more else ""
 
 
 def count(connection: Connection, selection: Selection) -> int:
+    caller_ids, agent_ids = selection.caller_ids, selection.agent_ids
+    if caller_ids is not None and selection == Selection(caller_ids=caller_ids, agent_ids=agent_ids):
+        return tallies.total(connection, caller_ids, agent_ids)
     return connection.execute(select(func.count()).where(*selection.conditions())).scalar_one()
 
 

@@ -46,13 +46,24 @@ tasks = Table(
     Column("spent_usd", BigInteger, nullable=False),  # By the task and everything below it.
     Column("spent_tokens", BigInteger, nullable=False),
     Column("spent_tasks", BigInteger, nullable=False),
-    Index("ix_tasks_caller", "caller_id", "updated_at", "id"),
-    Index("ix_tasks_context", "context_id"),
-    Index("ix_tasks_updated", "updated_at", "id"),
-    _partial("ix_tasks_open", "ended_at IS NULL", "caller_id", "agent_id"),
+    Index("ix_tasks_caller", "caller_id", "updated_at"),
+    Index("ix_tasks_agent", "caller_id", "agent_id", "updated_at"),
+    Index("ix_tasks_context", "context_id", "caller_id", "agent_id"),
+    Index("ix_tasks_updated", "updated_at"),
+    _partial("ix_tasks_open", "ended_at IS NULL", "caller_id", "agent_id", "state", "ended_at"),
     _partial("ix_tasks_held", "node IS NOT NULL", "node"),
     _partial("ix_tasks_due", "wake_at IS NOT NULL", "wake_at"),
     _partial("ix_tasks_tree", "root_id IS NOT NULL", "root_id"),
+)
+
+# How many tasks a caller can see, so that a listing's total needs no count. Nodes keep to shards so as not to queue.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("caller_id", String, primary_key=True),
+    Column("agent_id", String, primary_key=True),
+    Column("shard", Integer, primary_key=True, autoincrement=False),
+    Column("tasks", BigInteger, nullable=False),
 )
 
 events = Table(

@@ -3,14 +3,15 @@
 from sqlalchemy import ColumnElement, Connection, delete, exists, select
 
 from gateway.store.tables import commands, contexts, events, files, repeats, tasks, waits, webhooks
+from gateway.store.tallies import Tallies
 
 _TASKS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2000
 
 
-def delete_tasks(connection: Connection, which: ColumnElement[bool]) -> int:
+def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Tallies) -> int:
     """Deletes a few tasks with all that hangs on them. Gives how many; call again until that is 0."""
-    query = select(tasks.c.id, tasks.c.seq, tasks.c.caller_id, tasks.c.context_id).where(which)
+    query = select(tasks.c.id, tasks.c.seq, tasks.c.caller_id, tasks.c.agent_id, tasks.c.context_id).where(which)
     rows, size = [], 0
     for row in connection.execute(query.limit(_TASKS_AT_ONCE).with_for_update(skip_locked=True)).all():
         if size < _ROWS_AT_ONCE:
@@ -22,6 +23,7 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool]) -> int:
     for table in (events, commands, files, webhooks):
         connection.execute(delete(table).where(table.c.task_id.in_(ids)))
     connection.execute(delete(tasks).where(tasks.c.id.in_(ids)))
+    tallies.add(connection, [(row.caller_id, row.agent_id) for row in rows if row.seq], -1)
     in_use = exists().where(tasks.c.context_id == contexts.c.context_id, tasks.c.caller_id == contexts.c.caller_id)
     connection.execute(delete(contexts).where(contexts.c.context_id.in_({row.context_id for row in rows}), ~in_use))
     return len(ids)
@@ -53,7 +55,9 @@ def stalled_roots(connection: Connection, since: int) -> list[str]:
     A root's question is for its caller. A child's is for the agent above it, which is no reason for the tree to idle.
     """
     member = tasks.alias()
-    awaits_person = member.c.ended_at.is_(None) & (member.c.hold.is_not(None) | (member.c.state == "auth-required"))
+    awaits_person = member.c.ended_at.is_(None) & (
+        member.c.hold.is_not(None) | member.c.paused | (member.c.state == "auth-required")
+    )
     alive = exists().where(member.c.root_id == tasks.c.id, (member.c.touched_at >= since) | awaits_person)
     query = select(tasks.c.id).where(
         tasks.c.ended_at.is_(None),

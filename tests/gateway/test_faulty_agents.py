@@ -172,9 +172,11 @@ def test_a_dead_agent_fails_a_new_task_and_leaves_a_waiting_one_as_it_was(server
     asked = server.send(name, "hi")
     agent.stop()
     assert reason_of(server.send(name, "hi")) == "agent_unreachable"
-    refusal = server.rpc(name, "SendMessage", {"message": user_message("red", taskId=asked["id"])})
-    assert "cannot be reached" in refusal["error"]["message"]
+    answer = {"message": user_message("red", taskId=asked["id"])}
+    assert "cannot be reached" in server.rpc(name, "SendMessage", answer)["error"]["message"]
     assert state_of(server.get_task(name, asked["id"])) == "input-required"
+    agent.start().on(STREAM, status("completed"))
+    assert state_of(wait_for(lambda: server.rpc(name, "SendMessage", answer).get("result"))["task"]) == "completed"
 
 
 def test_a_send_is_retried_only_where_it_provably_did_not_arrive(server, agent, name):

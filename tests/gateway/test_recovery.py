@@ -172,3 +172,19 @@ def test_a_reader_that_stalls_delays_nobody_and_then_gets_everything(each_server
         e.data["artifactUpdate"]["artifact"]["parts"][0]["text"][:8] for e in stalled if "artifactUpdate" in e.data
     ]
     assert texts == [f"{n:08}" for n in range(2000)], task_id
+
+
+def test_a_follow_up_to_a_task_that_is_being_taken_over_is_sent_once(start_server, scripted_agent):
+    server, hold = start_server(), Hold()
+    name = server.register(scripted_agent)
+    scripted_agent.on(STREAM, task("working"), Hold()).on(STREAM, hold, status("completed"))
+    scripted_agent.on("SendMessage", task("working")).on("GetTask", task("working"))
+    task_id = server.wait_for_state(name, server.send(name, "one", wait=False)["id"], "working")["id"]
+    server.api("POST", f"/tasks/{task_id}/pause")
+    server.send(name, "two", wait=False, taskId=task_id)
+    server.restart(kill=True).api("POST", f"/tasks/{task_id}/resume")
+    hold.wait_until_reached()
+    server.api("POST", f"/tasks/{task_id}/resume")  # Any command has the runner look at the turn again.
+    hold.release()
+    server.wait_for_state(name, task_id, "completed")
+    assert (len(scripted_agent.calls(STREAM)), scripted_agent.calls("SendMessage")) == (2, [])

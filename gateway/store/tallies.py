@@ -1,0 +1,34 @@
+"""Running totals of each caller's tasks with each agent."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import Connection, func, select
+
+from foundation.database import Database
+from gateway.store.tables import tallies
+
+_SHARDS = 64
+
+
+class Tallies:
+    def __init__(self, database: Database) -> None:
+        self._shard = random.randrange(_SHARDS) if database.shared else 0
+        insert = database.insert(tallies)
+        total = {"tasks": tallies.c.tasks + insert.excluded.tasks}
+        self._add = insert.on_conflict_do_update(index_elements=list(tallies.primary_key), set_=total)
+
+    def add(self, connection: Connection, owners: Iterable[tuple[str, str]], each: int) -> None:
+        """`owners` has a caller's id and an agent's for every task that has appeared, or been deleted."""
+        rows = [
+            {"caller_id": caller_id, "agent_id": agent_id, "shard": self._shard, "tasks": count * each}
+            for (caller_id, agent_id), count in sorted(Counter(owners).items())
+        ]
+        if rows:
+            connection.execute(self._add, rows)
+
+
+def total(connection: Connection, caller_ids: Collection[str], agent_ids: Collection[str] | None) -> int:
+    query = select(func.sum(tallies.c.tasks)).where(tallies.c.caller_id.in_(caller_ids))
+    return int(connection.scalar(query if agent_ids is None else query.where(tallies.c.agent_id.in_(agent_ids))) or 0)

@@ -1,0 +1,45 @@
+"""The store's queries stay cheap however many finished tasks it holds."""
+
+import pytest
+from sqlalchemy import event
+
+from a2a_wire.types import TaskState
+from foundation.database import Database
+from foundation.engines import sqlite_engine
+from gateway.quota import Quota
+from gateway.store import leases, listing, upkeep
+from gateway.store.listing import Selection
+from gateway.store.tables import tasks
+
+MINE = {"caller_ids": ["me"], "agent_ids": ["it"]}
+
+
+def lists(**selection):
+    return lambda database: database.read(lambda connection: listing.page(connection, Selection(**selection), "", 50))
+
+
+@pytest.mark.parametrize(
+    ("query", "index"),
+    [
+        (lists(**MINE), "ix_tasks_agent"),
+        (lists(caller_ids=["me"]), "ix_tasks_caller"),
+        (lists(**MINE, context_id="chat"), "ix_tasks_context"),
+        (lists(**MINE, state=TaskState.WORKING), "ix_tasks_open"),
+        (lists(held=True), "ix_tasks_open"),
+        (lambda database: Quota(database, tasks.c.caller_id).refresh("me", 1), "ix_tasks_open"),
+        (lambda database: Quota(database, tasks.c.agent_id).refresh("it", 1), "ix_tasks_open"),
+        (lambda database: database.read(upkeep.agents_at_work), "ix_tasks_open"),
+        (lambda database: database.read(lambda connection: upkeep.stalled_roots(connection, 1)), "ix_tasks_open"),
+        (lambda database: database.write(lambda connection: leases.claim(connection, "n", None, 1)), "ix_tasks_due"),
+    ],
+)
+async def test_sqlite_finds_tasks_by_the_index_meant_for_it(tmp_path, query, index):
+    plans = []
+
+    def explain(connection, cursor, statement, parameters, *_):
+        plans.append(cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchone()[3])
+
+    async with Database(sqlite_engine(tmp_path / "waybill.db", "process")).open() as database:
+        event.listen(database.engine, "before_cursor_execute", explain)
+        await query(database)
+    assert index in plans[0]
