@@ -43,7 +43,8 @@ async def _repeat(seconds: float, job: Callable[[], Awaitable[Any]], sooner: asy
         except Exception as error:
             _report(error)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(sooner.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await sooner.wait()
 
 
 def _report(error: BaseException) -> None:

@@ -83,7 +83,8 @@ class Turn:
         while True:
             queued = eager and not self._is_first and fold.seq and fold.status.state not in RESTING and reader.caught_up
             try:
-                entries = await (asyncio.wait_for(reader.next(), _QUEUED_SECONDS) if queued else reader.next())
+                async with asyncio.timeout(_QUEUED_SECONDS) if queued else contextlib.nullcontext():
+                    entries = await reader.next()
             except TimeoutError:
                 return []
             upto = len(entries) if self.repeated or not self._start else max(0, self._start - fold.seq)

@@ -62,7 +62,8 @@ class Node:
         await asyncio.gather(*self._running, return_exceptions=True)
         await self._background.close()
         with contextlib.suppress(StoreUnavailable, TimeoutError):
-            await asyncio.wait_for(self._database.write(partial(leases.resign, node_id=self.id)), 2)
+            async with asyncio.timeout(2):
+                await self._database.write(partial(leases.resign, node_id=self.id))
 
     @property
     def held(self) -> int:
