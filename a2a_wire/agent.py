@@ -37,6 +37,8 @@ class Call:
     idempotency_key: str = ""
     trace: Mapping[str, str] = field(default_factory=dict)
     """The W3C `traceparent`, `tracestate` and `baggage` headers, where present."""
+    any_card: bool = False
+    """Set by a server: `extended_card` is to give the public card if there is no other, as 0.3's gRPC asks."""
     activated: tuple[str, ...] = ()
     """The way back: the extensions that the callee activated, set before it returns or yields its first event."""
 

@@ -37,7 +37,7 @@ def identify(value: Any) -> tuple[str, Any, list[str]]:
         within = [
             key
             for folded, key in keys.items()
-            if type(inner[key]) is dict and inner[key] and (folded in _MEMBERS or folded in _OUTER_WRAPPERS)
+            if (folded in _MEMBERS or folded in _OUTER_WRAPPERS) and _is_filled(inner[key])
         ]
         if not within and (kind in _HEARTBEATS or keys.keys() & _HEARTBEATS):
             return "", inner, wrappers
@@ -65,3 +65,8 @@ def _shape_of(keys: set[str]) -> str:
         if "id" in keys or keys <= {"status", "state", "contextid", "metadata", "kind", "type"}:
             return "task"
     return "message" if keys & {"parts", "messageid"} or ("role" in keys and keys & {"content", "text"}) else ""
+
+
+def _is_filled(value: Any) -> bool:
+    """Some serialisers write every member of a union, the unset ones with empty fields."""
+    return type(value) is dict and any(value.values())

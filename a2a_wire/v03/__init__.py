@@ -1,5 +1,6 @@
 """A2A 0.3, which also serves 0.2. What it cannot express is carried as the official SDK's 0.3 layer carries it."""
 
+from functools import partial
 from typing import Any, Final
 
 from a2a_wire.agent import Agent, Call
@@ -42,6 +43,11 @@ def _invoke(agent: Agent, operation: Operation, request: Model, call: Call) -> A
     if operation is Operation.GET_PUSH_CONFIG and isinstance(request, PushConfigRequest):
         return _get_push_config(agent, request, call)
     return invoke(agent, operation, request, call)
+
+
+def _invoke_by_grpc(agent: Agent, operation: Operation, request: Model, call: Call) -> Any:
+    call.any_card = operation is Operation.EXTENDED_CARD
+    return _invoke(agent, operation, request, call)
 
 
 async def _get_push_config(agent: Agent, request: PushConfigRequest, call: Call) -> PushConfig:
@@ -93,14 +99,12 @@ _RPCS: Final = {
     Operation.DELETE_PUSH_CONFIG: "DeleteTaskPushNotificationConfig",
     Operation.EXTENDED_CARD: "GetAgentCard",
 }
-_HABITS: Final[dict[str, Any]] = {
-    "extension_headers": ("x-a2a-extensions", "a2a-extensions"),
-    "closes_at_rest": True,
-    "invoke": _invoke,
-}
+_dialect: Final = partial(
+    Dialect, "0.3", extension_headers=("x-a2a-extensions", "a2a-extensions"), closes_at_rest=True, invoke=_invoke
+)
 
 DIALECTS: Final = (
-    Dialect("0.3", JSONRPC, JsonRpcShapes(), _METHODS, _jsonrpc_error, refuses_in_stream=True, **_HABITS),
-    Dialect("0.3", HTTP_JSON, ProtoShapes(), _PATHS, _http_error, **_HABITS),
-    Dialect("0.3", GRPC, GrpcShapes(), _RPCS, _grpc_error, stubs="a2a.compat.v0_3.a2a_v0_3_pb2", **_HABITS),
+    _dialect(JSONRPC, JsonRpcShapes(), _METHODS, _jsonrpc_error, refuses_in_stream=True),
+    _dialect(HTTP_JSON, ProtoShapes(), _PATHS, _http_error),
+    _dialect(GRPC, GrpcShapes(), _RPCS, _grpc_error, stubs="a2a.compat.v0_3.a2a_v0_3_pb2", invoke=_invoke_by_grpc),
 )

@@ -86,6 +86,7 @@ SHAPES = {
     "two wrappers": ({"task": DONE}, "wrapper"),
     "two results": ({"result": DONE}, "wrapper"),
     "a oneof with nulls": (DONE | {"message": None}, ""),
+    "a oneof with blanks": (DONE | {"message": {"messageId": "", "parts": None}}, ""),
     "a Go oneof": ({"Payload": {"Task": BODY}}, "wrapper"),
     "nulls": (done(history=None, status={"state": "TASK_STATE_COMPLETED", "message": None}), "null"),
     "snake_case": (

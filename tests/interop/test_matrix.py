@@ -1,7 +1,10 @@
 """Every dialect to every dialect through a real gateway, with the official SDK at both ends."""
 
+import grpc
 import pytest
 from a2a import types as a2a
+from a2a.compat.v0_3.a2a_v0_3_pb2 import GetAgentCardRequest
+from a2a.compat.v0_3.a2a_v0_3_pb2_grpc import A2AServiceStub
 
 from tests.support.sdk_peers import EVERY_PART, AgentProcess, SdkCaller
 from tests.support.server import state_of, text_of
@@ -56,3 +59,11 @@ async def test_any_caller_reaches_any_agent(caller):
 
     with pytest.raises(a2a.ContentTypeNotSupportedError, match="asked for an error"):
         await caller.send("error")
+
+
+async def test_0_3_grpc_gives_the_public_card_where_there_is_no_extended_one(server, sdk_agent):
+    name = server.register(sdk_agent)
+    metadata = [("authorization", f"Bearer {server.admin_key}"), ("waybill-agent", name)]
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{server.grpc_port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        card = await A2AServiceStub(channel).GetAgentCard(GetAgentCardRequest(), metadata=metadata)
+    assert (card.name, card.url) == ("Echo", server.agent_url(name))
