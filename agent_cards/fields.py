@@ -133,7 +133,7 @@ class Fields:
     def __init__(self, whole: Value) -> None:
         self.whole = whole
         self._unread = dict.fromkeys(whole.raw)
-        self._spellings = {fold(key): key for key in whole.raw}
+        self._spellings = {fold(key): key for key in sorted(whole.raw, key=lambda key: whole.raw[key] is not None)}
 
     def peek(self, name: str) -> Any:
         return self.whole.raw.get(self._key(name))
@@ -167,4 +167,4 @@ class Fields:
             self.whole.at(key).advise("is not an A2A field, so clients ignore it; remove it or use an extension")
 
     def _key(self, name: str) -> str:
-        return name if name in self.whole.raw else self._spellings.get(fold(name), name)
+        return name if self.whole.raw.get(name) is not None else self._spellings.get(fold(name), name)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Final, TypeAlias
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -50,10 +51,11 @@ def read_keys(source: bytes | str | Mapping[str, Any]) -> list[Key]:
 
 
 def _key(source: Any) -> Key:
-    try:
-        key = jwk.import_key(source)
-    except (JoseError, ValueError, TypeError, LookupError, AttributeError, UnsupportedAlgorithm):
-        key = None
+    key = None
+    # PEM does not name its kind of key, so each is tried.
+    for kind in ("EC", "RSA", "OKP") if isinstance(source, str) else (None,):
+        with suppress(JoseError, ValueError, TypeError, LookupError, AttributeError, UnsupportedAlgorithm):
+            key = key or jwk.JWKRegistry.import_key(source, kind)
     if not isinstance(key, Key):
         raise BadKey("it is not an EC, RSA or Ed25519 key that can be read without a password")
     if isinstance(key, jwk.RSAKey) and key.raw_value.key_size < _MIN_RSA_BITS:
