@@ -20,6 +20,12 @@ MAX_QUERY_TERMS: Final = 32
 MAX_CARD_CHARACTERS: Final = 100_000
 _K1: Final = 1.2
 _B: Final = 0.75
+# A term that starts another, or that another starts, is its kin: "crypto" and "cryptocurrency".
+_FAMILY: Final = 4
+_KIN_WEIGHT: Final = 0.5
+# These frame a request and say little of its subject. Cards seldom use them, so rarity alone would favour them.
+_ASKING: Final = "hello hi hey thanks kindly help need want like looking find give get tell show provide know let"
+_ASKING_WEIGHT: Final = 0.1
 
 
 class Hit(NamedTuple):
@@ -43,6 +49,8 @@ class SearchIndex:
         self._analyzer = Analyzer()
         self._entries: dict[str, _Entry] = {}
         self._postings: dict[str, dict[str, int]] = {}
+        self._families: dict[str, set[str]] = {}
+        self._asking = frozenset(self._analyzer.terms(_ASKING))
         self._titled: dict[str, set[str]] = {}
         self._lengths: dict[str, int] = {}
         self._total_length = 0
@@ -55,29 +63,34 @@ class SearchIndex:
         self.remove(agent_id)
         room = MAX_CARD_CHARACTERS
 
-        def terms(*texts: str, keep_stop_words: bool = False) -> list[str]:
-            nonlocal room
-            # A skill often repeats its id as its name, or the agent's description as its own.
-            text = "\n".join(dict.fromkeys(texts))[:room]
-            room -= len(text)
-            return self._analyzer.terms(text, keep_stop_words=keep_stop_words)
+        counts = Counter(dict.fromkeys(self._analyzer.terms(f"{name} {card.name[:200]}", keep_stop_words=True), 2))
+        counted: dict[str, list[str]] = {card.name: list(counts)}
 
-        counts = Counter(dict.fromkeys(terms(name, card.name, keep_stop_words=True), 2))
-        counts.update(terms(card.description, card.provider.organization if card.provider else ""))
-        skills = {}
-        for skill in card.skills:
-            if room == 0:
-                break
-            found = terms(skill.id, skill.name, skill.description, *skill.tags, *skill.examples)
-            counts.update(found)
-            skills[skill.id] = tuple(found)
+        def count(*texts: str) -> tuple[str, ...]:
+            """A text counts once, though a skill repeats the agent's description, or its own id as its name."""
+            nonlocal room
+            for text in texts:
+                if text not in counted and room > 0:
+                    counted[text] = self._analyzer.terms(text[:room])
+                    counts.update(counted[text])
+                    room -= len(text)
+            return tuple(term for text in dict.fromkeys(texts) for term in counted.get(text, ()))
+
+        count(card.description, card.provider.organization if card.provider else "")
+        skills = {
+            skill.id: count(skill.id, skill.name, skill.description, *skill.tags, *skill.examples)
+            for skill in card.skills
+            if room > 0
+        }
 
         titles = tuple({_title(name), _title(card.name)})
         self._entries[agent_id] = _Entry(name, titles, tuple(counts), skills)
         self._lengths[agent_id] = counts.total()
         self._total_length += counts.total()
-        for term, count in counts.items():
-            self._postings.setdefault(term, {})[agent_id] = count
+        for term, times in counts.items():
+            if term not in self._postings and _may_have_kin(term):
+                self._families.setdefault(term[:_FAMILY], set()).add(term)
+            self._postings.setdefault(term, {})[agent_id] = times
         for title in titles:
             self._titled.setdefault(title, set()).add(agent_id)
 
@@ -90,10 +103,10 @@ class SearchIndex:
             del self._postings[term][agent_id]
             if not self._postings[term]:
                 del self._postings[term]
+                if _may_have_kin(term):
+                    _drop(self._families, term[:_FAMILY], term)
         for title in entry.titles:
-            self._titled[title].remove(agent_id)
-            if not self._titled[title]:
-                del self._titled[title]
+            _drop(self._titled, title, agent_id)
 
     def search(self, text: str, allowed: Allowed, limit: int) -> list[Hit]:
         """The best matches among the agents that are allowed, best first."""
@@ -107,11 +120,21 @@ class SearchIndex:
     # The steps of `search`, for a caller that pauses between them or mixes in other scores.
 
     def query(self, text: str) -> Query:
-        """The text's rarest terms. Common words count only if it has no others."""
+        """The text's most telling terms and their kin. Stop words count only if it has no others."""
         text = text[:MAX_QUERY_CHARACTERS]
         terms = self._analyzer.terms(text) or self._analyzer.terms(text, keep_stop_words=True)
-        found = {term: len(self._postings[term]) for term in terms if term in self._postings}
-        weights = {term: math.log(1 + (len(self) - count + 0.5) / (count + 0.5)) for term, count in found.items()}
+        asked = {term: _ASKING_WEIGHT if term in self._asking else times for term, times in Counter(terms).items()}
+        kin = {
+            other: _KIN_WEIGHT
+            for term in asked.keys() - self._asking
+            for other in self._families.get(term[:_FAMILY], ())
+            if other.startswith(term) or term.startswith(other)
+        }
+        weights = {
+            term: weight * math.log(1 + (len(self) - len(agents) + 0.5) / (len(agents) + 0.5))
+            for term, weight in sorted((kin | asked).items())
+            if (agents := self._postings.get(term))
+        }
         return {term: weights[term] for term in nlargest(MAX_QUERY_TERMS, weights, key=weights.__getitem__)}
 
     def add_scores(self, term: str, weight: float, scores: dict[str, float]) -> None:
@@ -154,3 +177,13 @@ class SearchIndex:
 
 def _title(name: str) -> str:
     return "".join(filter(str.isalnum, name[:MAX_QUERY_CHARACTERS].casefold()))
+
+
+def _may_have_kin(term: str) -> bool:
+    return len(term) >= _FAMILY and term.isalpha()
+
+
+def _drop(groups: dict[str, set[str]], key: str, member: str) -> None:
+    groups[key].remove(member)
+    if not groups[key]:
+        del groups[key]

@@ -121,7 +121,8 @@ def test_the_official_sdks_of_both_versions_read_what_is_written():
     assert parse_agent_card(write_compatible(card)) == ParseDict(write_v1(card), AgentCard())
     script = (
         "import json, sys; from a2a.types import AgentCard\n"
-        "for c in map(AgentCard.model_validate, json.load(sys.stdin)): print(c.url, c.security_schemes['key'].root.name)"
+        "for c in map(AgentCard.model_validate, json.load(sys.stdin)):\n"
+        "    print(c.url, c.security_schemes['key'].root.name)"
     )
     written = json.dumps([write_compatible(card), write_v03(card)])
     done = subprocess.run([side_python("a2a03"), "-c", script], input=written, capture_output=True, text=True)
