@@ -123,7 +123,11 @@ class SearchIndex:
         """The text's most telling terms and their kin. Stop words count only if it has no others."""
         text = text[:MAX_QUERY_CHARACTERS]
         terms = self._analyzer.terms(text) or self._analyzer.terms(text, keep_stop_words=True)
-        asked = {term: _ASKING_WEIGHT if term in self._asking else times for term, times in Counter(terms).items()}
+        # A number in a request is nearly always a quantity or a date, not what it is about.
+        asked = {
+            term: _ASKING_WEIGHT if term in self._asking or term.isdigit() else times
+            for term, times in Counter(terms).items()
+        }
         kin = {
             other: _KIN_WEIGHT
             for term in asked.keys() - self._asking
