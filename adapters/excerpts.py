@@ -8,5 +8,7 @@ def cut(text: str, size: int) -> str:
 
 def line(text: str, length: int) -> str:
     """One line of at most `length` characters, with nothing in it that a person reviewing it could not see."""
-    words = " ".join("".join(c for c in text[: length * 4] if c.isprintable() or c.isspace()).split())
+    words = " ".join(text[: length * 4].split())
+    if not words.isprintable():
+        words = "".join(filter(str.isprintable, words))
     return words if len(words) <= length else words[: length - 1].rstrip() + "…"

@@ -69,6 +69,8 @@ class _Relay:
                     self._listening = self._group.create_task(self._listen())
 
     async def close(self) -> None:
+        if self._requests:  # A script may close its end as soon as it has asked.
+            await asyncio.wait(self._requests.values(), timeout=1)
         for task in filter(None, [*self._requests.values(), self._listening]):
             task.cancel()
         if _SESSION in self._session:

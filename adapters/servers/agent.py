@@ -32,14 +32,14 @@ class McpAgent:
         self._working: dict[Run, asyncio.Task[None]] = {}
 
     async def send(self, request: SendRequest, call: Call) -> Task:
-        run = await self._accept(request.message)
+        run = await self._accept(request.message, call)
         if not request.configuration.return_immediately:
             async for _ in run.events():
                 pass
         return run.task
 
     async def stream(self, request: SendRequest, call: Call) -> Stream:
-        async with contextlib.aclosing((await self._accept(request.message)).events()) as events:
+        async with contextlib.aclosing((await self._accept(request.message, call)).events()) as events:
             async for event in events:
                 yield event
 
@@ -73,7 +73,7 @@ class McpAgent:
     def calls_on(self, link: Link) -> list[asyncio.Task[None]]:
         return [working for run, working in self._working.items() if run.link is link]
 
-    async def _accept(self, message: Message) -> Run:
+    async def _accept(self, message: Message, call: Call) -> Run:
         if message.task_id:
             run = self._find(message.task_id)
             run.answer(message)
@@ -82,7 +82,7 @@ class McpAgent:
         await link.tools()  # A server that is away is a message not delivered, which the gateway may try again.
         run = Run(link, self._limits, message.context_id or str(uuid.uuid4()))
         self._runs[run.task.id] = run
-        self._working[run] = asyncio.create_task(run.work(message), name=f"mcp call {link.name}")
+        self._working[run] = asyncio.create_task(run.work(message, call.trace), name=f"mcp call {link.name}")
         self._working[run].add_done_callback(lambda _: self._ended(run))
         return run
 

@@ -3,9 +3,9 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import httpx2
 from mcp import Client, MCPError, types
@@ -88,12 +88,15 @@ class Link:
         except (MCPError, TimeoutError, ValidationError) as error:
             raise _unreachable(error) from None
 
-    async def call(self, choice: Choice, progress: ProgressFnT, ask: Ask) -> types.CallToolResult:
+    async def call(
+        self, choice: Choice, trace: Mapping[str, str], progress: ProgressFnT, ask: Ask
+    ) -> types.CallToolResult:
         """Raises `MCPError` for the server's refusal, and `LinkError`. A call that may have begun is never repeated."""
 
         async def called(connection: _Connection) -> types.CallToolResult:
             async with connection.switchboard.call(choice.tool, ask):
-                return await connection.client.call_tool(choice.tool, choice.arguments, progress_callback=progress)
+                meta = cast(types.RequestParamsMeta, dict(trace))
+                return await connection.client.call_tool(choice.tool, choice.arguments, None, progress, meta=meta)
 
         try:
             return await self._in_session(called)

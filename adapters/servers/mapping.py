@@ -62,6 +62,13 @@ def question(asked: types.ElicitRequestParams) -> list[Part]:
     return [Part(text=asked.message + how), Part(data={"requestedSchema": asked.requested_schema})]
 
 
+def visits_before(error: types.ErrorData) -> list[types.ElicitRequestURLParams]:
+    if error.code == types.URL_ELICITATION_REQUIRED:
+        with contextlib.suppress(ValidationError):
+            return types.ElicitationRequiredErrorData.model_validate(error.data).elicitations
+    return []
+
+
 def reply(message: Message, asked: types.ElicitRequestParams) -> types.ElicitResult:
     """Raises `InvalidParams` for an answer that does not fit the form, so that the question stands."""
     given = next(iter(_objects(message)), None)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from mcp import MCPError, types
@@ -43,11 +43,11 @@ class Run:
         self._asked: types.ElicitRequestParams | None = None
         self._answer: asyncio.Future[Message] | None = None
 
-    async def work(self, message: Message) -> None:
+    async def work(self, message: Message, trace: Mapping[str, str]) -> None:
         try:
             choice = await self._choose(message)
             self._move(TaskState.WORKING)
-            self._finish(choice.tool, await self.link.call(choice, self._progress, self._elicit))
+            self._finish(choice.tool, await self._call(choice, trace))
         except MCPError as error:
             self._move(TaskState.FAILED, [Part(text=f"The MCP server refused the call: {error.message}")])
         except LinkError as error:
@@ -90,6 +90,16 @@ class Run:
             if isinstance(choice, mapping.Choice):
                 return choice
             message = await self._ask(TaskState.INPUT_REQUIRED, choice, None)
+
+    async def _call(self, choice: mapping.Choice, trace: Mapping[str, str]) -> types.CallToolResult:
+        while True:
+            try:
+                return await self.link.call(choice, trace, self._progress, self._elicit)
+            except MCPError as error:
+                # A 2025 server may refuse a call until the user has been to a web page, and expects it again after.
+                replies = [await self._elicit(visit) for visit in mapping.visits_before(error.error)]
+                if not replies or any(reply.action != "accept" for reply in replies):
+                    raise
 
     async def _elicit(self, asked: types.ElicitRequestParams) -> types.ElicitResult:
         state = TaskState.AUTH_REQUIRED if asked.mode == "url" else TaskState.INPUT_REQUIRED

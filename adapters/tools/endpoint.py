@@ -27,6 +27,8 @@ from foundation.database import StoreUnavailable
 from foundation.rates import RateLimiter
 
 _SESSION = "mcp-session-id"
+_NO_NODE = "0"
+MOST_SESSIONS = 2000
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
@@ -40,7 +42,8 @@ class McpEndpoint:
     """An ASGI app.
 
     A 2026 request stands alone. A 2025 session lives in the process that opened it, so its id starts with that
-    process's. Another node serves the session's requests without it: they lose forms and cancellation, and no more.
+    process's. Another node serves the session's requests without it, as does a node that has no room for a session:
+    they lose forms and notice of changes, and no more.
     """
 
     def __init__(
@@ -61,7 +64,9 @@ class McpEndpoint:
         self._max_body = max_body
         self._several_nodes = several_nodes
         self._node = secrets.token_hex(4)
-        self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=max_body)
+        self._sessions = StreamableHTTPSessionManager(
+            server, max_request_body_size=max_body, max_sessions=MOST_SESSIONS
+        )
         self._strays = StreamableHTTPSessionManager(server, max_request_body_size=max_body, stateless=True)
         # A resource is sent as plain JSON, since the Python client refuses an SSE event over 1 MiB.
         self._documents = StreamableHTTPSessionManager(server, stateless=True, json_response=True)
@@ -90,28 +95,37 @@ class McpEndpoint:
         del headers["content-encoding"]
         headers["content-length"] = str(len(body))
 
-        manager = self._sessions
-        if session := headers.get(_SESSION):
-            node, _, own_id = session.partition(".")
-            if node == self._node:
-                headers[_SESSION] = own_id
-            elif self._several_nodes:
-                manager = self._strays
-            if _reads_a_resource(body):
-                manager = self._documents
-            if manager is not self._sessions:
-                del headers[_SESSION]
-        unread = [{"type": "http.request", "body": body}]
-
-        async def receive_again() -> Message:
-            return unread.pop() if unread else await receive()
+        node, _, own_id = headers.get(_SESSION, "").partition(".")
+        if node and _reads_a_resource(body):
+            manager = self._documents
+        elif node == _NO_NODE or (node not in ("", self._node) and self._several_nodes):
+            manager = self._strays
+        else:
+            manager = self._sessions
+        if manager is not self._sessions:
+            del headers[_SESSION]
+        elif node == self._node:
+            headers[_SESSION] = own_id
+        full = False
 
         async def send_with_node(message: Message) -> None:
-            if message["type"] == "http.response.start" and _SESSION in (answer := MutableHeaders(scope=message)):
-                answer[_SESSION] = f"{self._node}.{answer[_SESSION]}"
+            nonlocal full
+            if message["type"] == "http.response.start":
+                full = message["status"] == 503
+                if _SESSION in (answer := MutableHeaders(scope=message)):
+                    answer[_SESSION] = f"{self._node}.{answer[_SESSION]}"
+            if not full:
+                await send(message)
+
+        async def send_with_no_node(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)[_SESSION] = f"{_NO_NODE}.{secrets.token_hex(16)}"
             await send(message)
 
-        return await manager.handle_request(scope, receive_again, send_with_node)
+        await manager.handle_request(scope, _replaying(body, receive), send_with_node)
+        if full:  # Many hosts never end their sessions. That must not shut the others out.
+            await self._strays.handle_request(scope, _replaying(body, receive), send_with_no_node)
+        return None
 
     async def _admit(self, request: Request, receive: Receive) -> tuple[Host, bytes]:
         if (origin := request.headers.get("origin")) is not None and origin.lower() not in self._origins:
@@ -129,6 +143,15 @@ class McpEndpoint:
             return host, (await read_body(receive, request.headers, self._max_body)).removeprefix(BOM)
         except (ValueError, A2AError) as error:
             raise _Refusal(413 if isinstance(error, TooLarge) else 400, str(error)) from None
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
 
 
 def _own_origins(base_url: str) -> set[str]:

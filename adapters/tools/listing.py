@@ -1,14 +1,12 @@
-"""The tool list, and the words by which a model picks an agent. No I/O."""
+"""The tools, and the words by which a model picks an agent. No I/O."""
 
 import json
-from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from mcp.types import Tool, ToolAnnotations
 
 from adapters.excerpts import line
 from adapters.tools import arguments, results
-from adapters.tools.host import Host
 from agent_cards.model import AgentCard, AgentSkill
 from registry.records import AgentRecord
 
@@ -27,14 +25,6 @@ INSTRUCTIONS: Final = (
 def agent_name(tool: str) -> str | None:
     """An agent's name holds no underscore, so its tool's name gives it back."""
     return tool.removeprefix(ASK).replace("_", "-") if tool.startswith(ASK) else None
-
-
-def listed(usable: Iterable[AgentRecord], host: Host, most: int) -> list[AgentRecord]:
-    """The agents that get a tool of their own, in a stable order."""
-    records = [record for record in usable if host.wants(record.name)]
-    if host.agents is None and len(records) > most:
-        records = [record for record in records if record.settings.pinned]
-    return sorted(records, key=lambda record: record.name)
 
 
 def publishers_words(card: AgentCard, length: int, best_skill: str | None = None) -> str:
@@ -65,7 +55,7 @@ class Toolbox:
 
     def __init__(self) -> None:
         self._ask = arguments.schema_of(arguments.Ask)
-        self._shared = [
+        self.shared = [
             _tool(
                 "find_agents",
                 "Search the registry for agents that can do a job, including those with no ask_ tool. Best first.",
@@ -93,17 +83,13 @@ class Toolbox:
             ),
         ]
 
-    def tools(self, records: Sequence[AgentRecord]) -> list[Tool]:
-        asks = [
-            Tool(
-                name=ASK + record.name.replace("-", "_"),
-                description=describe(record),
-                input_schema=self._ask,
-                output_schema=results.TASK_SCHEMA,
-            )
-            for record in records
-        ]
-        return [*asks, *self._shared]
+    def ask(self, record: AgentRecord) -> Tool:
+        return Tool(
+            name=ASK + record.name.replace("-", "_"),
+            description=describe(record),
+            input_schema=self._ask,
+            output_schema=results.TASK_SCHEMA,
+        )
 
 
 def _tool(

@@ -4,7 +4,6 @@ import itertools
 from importlib.metadata import version
 from typing import Any, Final
 
-from gateway.core import Gateway
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.context import CallNext, HandlerResult
@@ -14,7 +13,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from a2a_wire import documents
-from a2a_wire.errors import A2AError, InternalError, Unavailable
+from a2a_wire.errors import A2AError, InternalError, InvalidParams, TaskNotFound, Unavailable
 from a2a_wire.server.body import too_deep
 from a2a_wire.types import TaskStatus
 from adapters.excerpts import line
@@ -27,7 +26,9 @@ from adapters.tools.extension import TasksExtension
 from adapters.tools.handles import Handles
 from adapters.tools.host import Context, Host, trace_of
 from adapters.tools.outcome import words_of
+from adapters.tools.roster import Roster
 from foundation.database import Database, StoreUnavailable
+from gateway.core import Gateway
 from registry.directory import Registry
 
 HOST: Final = "waybill.host"
@@ -62,12 +63,11 @@ class ToolServer(Server[Any]):
         )
         self._gateway = gateway
         self._registry = registry
-        self._settings = settings
         self._max_depth = max_depth
         self._several_nodes = database.shared
-        self._toolbox = listing.Toolbox()
+        self._roster = Roster(registry, settings.listed_agents)
         self._stdio_host: Host | None = None
-        self._changes = Changes(self._tools_of)
+        self._changes = Changes(self._roster.tools)
         registry.on_change(self._changes.note)
         self._extension = TasksExtension(Handles(database), self._errands)
         self._extension.install(self)
@@ -105,12 +105,8 @@ class ToolServer(Server[Any]):
 
         return Errands(self._gateway, self._registry, self._host(context), trace_of(context), progress)
 
-    def _tools_of(self, host: Host) -> list[types.Tool]:
-        usable = self._registry.usable_by(host.caller)
-        return self._toolbox.tools(listing.listed(usable, host, self._settings.listed_agents))
-
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=self._tools_of(self._host(context)))
+        return types.ListToolsResult(tools=self._roster.tools(self._host(context)))
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Answer:
         errands = self._errands(context)
@@ -127,8 +123,11 @@ class ToolServer(Server[Any]):
     async def _read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        address = resources.Address.parse(params.uri)
-        return types.ReadResourceResult(contents=[address.contents(await self._errands(context).outcome(address))])
+        try:
+            address = resources.Address.parse(params.uri)
+            return types.ReadResourceResult(contents=[address.contents(await self._errands(context).outcome(address))])
+        except (InvalidParams, TaskNotFound) as error:
+            raise MCPError(types.INVALID_PARAMS, error.message, {"uri": params.uri[:2048]}) from None
 
     async def _announce(self, context: Context, _: object) -> None:
         """Runs for as long as a 2025 session, which cancels it when it ends."""

@@ -126,6 +126,34 @@ def test_each_question_reaches_the_caller_whose_call_asked_it(gateway, kind):
     assert [said(task) for task in tasks] == [f"How many coats for the {thing}?" for thing in things]
 
 
+def test_a_visit_to_a_web_page_is_auth_required(gateway, tmp_path):
+    task = gateway.send("old-child", calling("unlock", permit=str(tmp_path / "permit")))
+    assert (state_of(task), "https://permits.invalid/" in said(task)) == ("auth-required", True)
+    (tmp_path / "permit").touch()
+    assert text_of(gateway.send("old-child", "done", taskId=task["id"])) == "open"
+
+
+def test_the_trace_context_reaches_the_tool(gateway):
+    headers = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+    assert "ab" * 16 in text_of(gateway.send("old-child", calling("trace"), headers=headers))
+
+
+def test_a_caller_of_version_0_3_is_served_too(gateway):
+    message = {"kind": "message", "messageId": "1", "role": "user", "parts": [{"kind": "text", "text": "hey"}]}
+    task = gateway.call("narrow", "message/send", {"message": message}, headers={"A2A-Version": "0.3"})
+    assert (task["status"]["state"], text_of(task)) == ("completed", "HEY")
+
+
+def test_removing_an_agent_cancels_its_calls(gateway, tmp_path):
+    log, url = tmp_path / "log", gateway.api("GET", "/agents/new-remote")["settings"]["mcp"]["url"]
+    gateway.api("POST", "/agents", {"name": "brief", "mcp": {"url": url}})
+    task = gateway.send("brief", calling("toil", log=str(log)), wait=False)
+    wait_for(lambda: log.exists() and log.read_text())
+    gateway.api("DELETE", "/agents/brief")
+    wait_for(lambda: log.read_text() == "started\ncancelled\n", "the tool to be cancelled")
+    wait_for(lambda: "agent_removed" in str(gateway.api("GET", f"/tasks/{task['id']}")), "the task to end")
+
+
 def test_a_question_can_be_declined(gateway):
     task = gateway.send("old-child", calling("paint", thing="door"))
     assert "met with decline" in said(gateway.send("old-child", '{"action": "decline"}', taskId=task["id"]))

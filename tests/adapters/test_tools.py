@@ -54,6 +54,9 @@ async def test_past_the_limit_only_pinned_agents_are_listed_and_the_rest_are_fou
         best = found.structured_content["agents"][0]["name"]
         answer = await client.call_tool("delegate", {"agent": best, "message": "hello"})
     assert (best, answer.structured_content["text"]) == (names[7], "hello")
+    server.api("PATCH", f"/agents/{names[0]}", {"pinned": False})
+    server.api("PATCH", f"/agents/{names[1]}", {"pinned": True})
+    assert set(await Host(server, None, MODERN).tools()) & set(map(tool_of, names)) == {tool_of(names[1])}
     for name in names:
         server.api("DELETE", f"/agents/{name}")
 
@@ -144,6 +147,17 @@ async def test_after_the_person_has_signed_in_the_same_call_gives_the_result(ser
     async with mcp_client(server, key, mode=mode, elicitation_callback=sign_in) as client:
         fields = (await client.call_tool(ask, {"message": f"sign-in {gate}"})).structured_content
     assert (fields["state"], fields["text"]) == ("completed", "Done.")
+
+
+async def test_a_task_held_for_approval_is_waited_for(server, agent):
+    name = server.register(agent, approval=True)
+    host = Host(server, server.key(agents=[name]), MODERN)
+    held = (await host.call(tool_of(name), message="hello", replies=[])).fields
+    assert held["state"] == "auth-required"
+    waiting = asyncio.create_task(host.call("get_task", task_id=held["task_id"], wait_seconds=45))
+    await host.call("list_tasks")
+    server.api("POST", f"/tasks/{held['task_id']}/approve")
+    assert (await waiting).fields["text"] == "hello"
 
 
 async def test_another_caller_reaches_neither_a_task_nor_its_resources(host, server, ask, name):

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+from mcp.shared.exceptions import UrlElicitationRequiredError
+from mcp.types import ElicitRequestURLParams
 from pydantic import BaseModel
 
 try:
@@ -88,6 +90,20 @@ else:
     @server.tool(structured_output=False)
     def paint(thing: str, reply: Annotated[Coats, Resolve(how_many)]) -> str:
         return f"{thing}: {reply.coats} coats"
+
+
+@server.tool(structured_output=False)
+def unlock(permit: str) -> str:
+    """Sends the user to a web page, until the file `permit` exists."""
+    if not Path(permit).exists():
+        visit = ElicitRequestURLParams(mode="url", message="Sign.", url="https://permits.invalid/", elicitationId="1")
+        raise UrlElicitationRequiredError([visit])
+    return "open"
+
+
+@server.tool(structured_output=False)
+def trace(ctx: Context) -> str:
+    return str(ctx.request_context.meta)
 
 
 @server.tool()

@@ -1,5 +1,6 @@
 """`waybill mcp`: the MCP endpoint over stdio."""
 
+import signal
 from typing import Annotated
 from urllib.parse import urlencode, urlsplit
 
@@ -29,6 +30,7 @@ def command(
     """Offer agents as MCP tools over stdio, for hosts that start a command."""
     import asyncio
 
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Otherwise the thread that reads standard input would hold on.
     if agent and only:
         raise Failure("--only picks among a running gateway's agents, and --agent needs no gateway. Give one.", 2)
     if agent:
