@@ -2,22 +2,33 @@
 
 import asyncio
 import itertools
+import json
+import sys
 import uuid
 
 import httpx2
 import pytest
 from mcp import MCPError, types
 
+from adapters.tools import endpoint
 from tests.support.mcp_hosts import Tasks, mcp_client, tool_of, typing
-from tests.support.server import Server
+from tests.support.programs import ROOT
+from tests.support.server import Server, text_of
 from tests.support.waiting import eventually
+from waybill.assembly import assemble
+from waybill.server.application import build_application
+from waybill.settings import Settings
 
 ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 OPENING = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
 
+def request(method, params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
 def post(server, method="initialize", params=OPENING, *, query="", headers=None, **options):
-    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    body = request(method, params)
     return server.request("POST", f"/mcp{query}", json=body, headers=ACCEPT | (headers or {}), **options)
 
 
@@ -103,6 +114,19 @@ async def test_limits_hold_and_a_shutdown_hands_a_waiting_host_its_handle(start_
     assert "Traceback" not in server.logs
 
 
+async def test_a_2025_host_is_served_without_a_session_when_there_is_no_room_for_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint, "MOST_SESSIONS", 1)
+    async with assemble(Settings(data_dir=tmp_path, no_auth=True, egress={"public": False})) as parts:
+        transport = httpx2.ASGITransport(build_application(parts))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=ACCEPT) as http:
+            for _ in range(2):
+                opened = await http.post("/mcp", json=request("initialize", OPENING))
+                session = {"Mcp-Session-Id": opened.headers["mcp-session-id"]}
+                listed = await http.post("/mcp", json=request("tools/call", {"name": "list_tasks"}), headers=session)
+                assert '"structuredContent":{"tasks":[]}' in listed.text
+            assert (await http.get("/mcp", headers=session)).status_code == 405
+
+
 class RoundRobin(httpx2.AsyncHTTPTransport):
     """A load balancer with no affinity."""
 
@@ -119,7 +143,9 @@ class RoundRobin(httpx2.AsyncHTTPTransport):
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory, postgres, agent):
     postgres.start()
-    options = {"database": postgres.new_database(), "config": f'agents.echo.url = "{agent.url}"'}
+    command = json.dumps([sys.executable, str(ROOT / "tests" / "support" / "mcp_workshop.py")])
+    config = f'agents.echo.url = "{agent.url}"\nagents.shop.mcp.command = {command}'
+    options = {"database": postgres.new_database(), "config": config}
     with Server(tmp_path_factory.mktemp("a"), **options) as a, Server(tmp_path_factory.mktemp("b"), **options) as b:
         yield a, b
 
@@ -136,6 +162,12 @@ async def test_a_2026_host_loses_nothing_between_nodes(nodes, agent):
         (key,) = (await Tasks.request(client, "get", task.task_id))["inputRequests"]
         await Tasks.request(client, "update", task.task_id, input_responses={key: {"action": "decline"}})
         assert (await Tasks.request(client, "get", task.task_id))["status"] == "completed"
+
+
+@pytest.mark.xfail(strict=True, reason="The gateway lets a waiting task move to a node that does not hold its call.")
+def test_an_mcp_servers_question_can_be_answered_at_another_node(nodes):
+    task = nodes[0].send("shop", json.dumps({"tool": "paint", "arguments": {"thing": "door"}}))
+    assert text_of(nodes[1].send("shop", "2", taskId=task["id"])) == "door: 2 coats"
 
 
 async def test_a_2025_host_calls_every_tool_between_nodes(nodes, agent):
