@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from enum import Enum, StrEnum
+from functools import cached_property
 from typing import Annotated, Any, Final, NamedTuple, Self, TypeAlias
 
 from pydantic import (
@@ -60,7 +61,13 @@ class Model(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True)
 
     def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        # What `model_copy` does, at a third of the cost: this is called a dozen times for each task.
+        copy, assign = object.__new__(type(self)), object.__setattr__
+        assign(copy, "__dict__", self.__dict__ | changes)
+        assign(copy, "__pydantic_fields_set__", {*self.__pydantic_fields_set__, *changes})
+        assign(copy, "__pydantic_extra__", None)
+        assign(copy, "__pydantic_private__", None)
+        return copy
 
 
 class TaskState(StrEnum):
@@ -73,7 +80,7 @@ class TaskState(StrEnum):
     CANCELED = "TASK_STATE_CANCELED"
     REJECTED = "TASK_STATE_REJECTED"
 
-    @property
+    @cached_property
     def word(self) -> str:
         """The state as people write it: `input-required`."""
         return self.name.lower().replace("_", "-")

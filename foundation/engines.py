@@ -22,7 +22,9 @@ def sqlite_engine(path: Path, durability: Durability = "power") -> Engine:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
         os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
-    engine = create_engine(URL.create("sqlite", database=str(path)), pool_size=READERS + 1, hide_parameters=True)
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)), pool_size=READERS + 1, hide_parameters=True, paramstyle="named"
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

@@ -1,8 +1,6 @@
 """One agent as one caller sees it through the gateway: the eleven operations of `Agent`."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,12 +53,17 @@ class Office:
     pusher: Pusher
 
 
-@contextlib.contextmanager
-def outage_as_error() -> Iterator[None]:
-    try:
-        yield
-    except StoreUnavailable as outage:
-        raise Unavailable(str(outage), retry_after=1) from None
+class _OutageAsError:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, StoreUnavailable):
+            raise Unavailable(str(error), retry_after=1) from None
+
+
+outage_as_error = _OutageAsError
+"""In a `with` block, an outage of the store becomes the A2A error that says so."""
 
 
 class Desk:
@@ -72,13 +75,13 @@ class Desk:
 
     async def send(self, request: SendRequest, call: Call) -> Task | Message:
         configuration = request.configuration
-        async with self._turn(request, call) as turn:
+        with await self._turn(request, call) as turn:
             return await turn.reply(
                 wait=not configuration.return_immediately, history_length=configuration.history_length
             )
 
     async def stream(self, request: SendRequest, call: Call) -> Stream:
-        async with self._turn(request, call) as turn:
+        with await self._turn(request, call) as turn:
             async for streamed in turn.stream(request.configuration.history_length):
                 yield streamed
 
@@ -163,17 +166,14 @@ class Desk:
             raise Unavailable(f"{agent.name} did not give its extended card: {error or 'it took too long'}") from None
         return self._office.storefront.card(agent, own)
 
-    @contextlib.asynccontextmanager
-    async def _turn(self, request: SendRequest, call: Call) -> AsyncIterator[Turn]:
-        office, task_id = self._office, request.message.task_id
+    async def _turn(self, request: SendRequest, call: Call) -> Turn:
+        office, caller, task_id = self._office, self._caller, request.message.task_id
         with outage_as_error():
             task = await self._find(task_id) if task_id else None
-            async with office.intake.take(
-                self._caller, self._agent, request, call, task, always_task=self._always_task
-            ) as turn:
-                if not turn.repeated:
-                    office.audit.record(self._caller, "task.send", self._agent.name, taskId=turn.task_id)
-                yield turn
+            turn = await office.intake.take(caller, self._agent, request, call, task, always_task=self._always_task)
+        if not turn.repeated:
+            office.audit.record(caller, "task.send", self._agent.name, taskId=turn.task_id)
+        return turn
 
     def _is_mine(self, task: TaskRecord) -> bool:
         return task.caller_id == self._caller.id and task.agent_id == self._agent.id

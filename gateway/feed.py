@@ -5,9 +5,9 @@ reads the journal, so it holds nothing and delays nobody.
 """
 
 import asyncio
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Self
 
 from a2a_wire.errors import A2AError, TaskNotFound, Unauthenticated, Unavailable
 from foundation.database import Database, persist
@@ -19,20 +19,32 @@ _BUFFER_BYTES = 512 * 1024
 
 
 class Reader:
-    __slots__ = ("_behind", "_buffer", "_bytes", "_database", "_news", "_stop", "command", "outcome", "seq", "task_id")
+    """Hears of its task until it is closed, which leaving a `with` block does."""
 
-    def __init__(self, database: Database, task_id: str, after: int, command: int | None, *, behind: bool) -> None:
-        self._database = database
+    def __init__(
+        self, feed: "Feed", task_id: str, credential_id: str, after: int, command: int | None, *, new: bool
+    ) -> None:
+        self._feed = feed
         self.task_id = task_id
+        self.credential_id = credential_id
         self.seq = after
         self.command = command
         self.outcome: Outcome | None = None
         """What has come of `command`, as of the entries returned so far."""
         self._buffer: list[Entry] = []
         self._bytes = 0
-        self._behind = behind
+        self._behind = not new
         self._stop: A2AError | None = None
         self._news = asyncio.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._feed.forget(self)
 
     @property
     def caught_up(self) -> bool:
@@ -74,7 +86,7 @@ class Reader:
         self._behind = False  # First, so that whatever is committed during the read is heard.
         query = partial(journal.page, task_id=self.task_id, after=self.seq, command=self.command)
         try:
-            page = await persist(partial(self._database.read, query))
+            page = await persist(partial(self._feed.database.read, query))
         except asyncio.CancelledError:
             self._behind = True
             raise
@@ -87,28 +99,26 @@ class Reader:
 
 class Feed:
     def __init__(self, database: Database) -> None:
-        self._database = database
-        self._readers: dict[str, dict[Reader, str]] = {}
-        """By task, each with the credential that it reads under."""
+        self.database = database
+        self._readers: dict[str, set[Reader]] = {}
         self._closed = False
         database.signals.listen(commits.TOPIC, self.changed)
 
-    @contextlib.contextmanager
     def read(
         self, task_id: str, credential_id: str, *, after: int = 0, command: int | None = None, new: bool = False
-    ) -> Iterator[Reader]:
+    ) -> Reader:
         """`new` says that the task has no journal yet, which spares a look at it."""
-        reader = Reader(self._database, task_id, after, command, behind=not new)
+        reader = Reader(self, task_id, credential_id, after, command, new=new)
         if self._closed:
             reader.stop(_closing(task_id))
-        readers = self._readers.setdefault(task_id, {})
-        readers[reader] = credential_id
-        try:
-            yield reader
-        finally:
-            del readers[reader]
-            if not readers:
-                del self._readers[task_id]
+        self._readers.setdefault(task_id, set()).add(reader)
+        return reader
+
+    def forget(self, reader: Reader) -> None:
+        readers = self._readers[reader.task_id]
+        readers.remove(reader)
+        if not readers:
+            del self._readers[reader.task_id]
 
     def publish(self, task_id: str, entries: Sequence[Entry], outcomes: Mapping[int, Outcome], size: int) -> None:
         for reader in self._readers.get(task_id, ()):
@@ -116,14 +126,14 @@ class Feed:
 
     def changed(self, task_id: str | None) -> None:
         """A task, or any task, has been written without this feed's hearing what."""
-        for readers in self._readers.values() if task_id is None else [self._readers.get(task_id, {})]:
+        for readers in self._readers.values() if task_id is None else [self._readers.get(task_id, set())]:
             for reader in readers:
                 reader.fall_behind()
 
     def revoke(self, credential_id: str) -> None:
         for readers in self._readers.values():
-            for reader, credential in readers.items():
-                if credential == credential_id:
+            for reader in readers:
+                if reader.credential_id == credential_id:
                     reader.stop(Unauthenticated("The credential has been revoked."))
 
     def close(self) -> None:

@@ -1,9 +1,6 @@
 """Takes a caller's message in: checks it, settles its terms and records it. Nothing is sent before it is stored."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
-from functools import partial
 
 from a2a_wire.agent import Call
 from a2a_wire.errors import A2AError, InvalidParams, RateLimited, TooLarge, Unavailable
@@ -42,7 +39,6 @@ class Intake:
         self._per_caller = Quota(equipment.database, tasks.c.caller_id)
         self._per_agent = Quota(equipment.database, tasks.c.agent_id)
 
-    @contextlib.asynccontextmanager
     async def take(
         self,
         caller: Caller,
@@ -52,7 +48,7 @@ class Intake:
         task: TaskRecord | None,
         *,
         always_task: bool,
-    ) -> AsyncIterator[Turn]:
+    ) -> Turn:
         """`task` is the one that the message follows up. The turn goes on whether or not anybody reads it."""
         if self._node.leaving:
             raise Unavailable("This node is shutting down. Send the message again.", retry_after=1)
@@ -73,32 +69,37 @@ class Intake:
         )
         keys = repeat_keys(caller.id, agent.id, request, call.idempotency_key)
         sealed = self._pusher.seal(webhook, call.version) if webhook else None
-        read = partial(self._equipment.feed.read, credential_id=caller.credential_id)
         if task:
             self._check_follow_up(caller, task, request, asked)
-            ticket = await self._admit(Arrival(task.id, order, keys, sealed))
-        else:
-            parent = self._equipment.tokens.read(asked.parent or token) if asked.parent or token else None
-            if asked.result_schema is not None:
-                await self._equipment.contracts.vet(asked.result_schema)
-            refusal = await self._refusal(caller, agent)
-            # Nothing is awaited from here to the store's queue, so tasks are stored in the order of their ids.
-            task = self._new_task(caller, agent, request.message, asked, parent)
-            parent_id = parent.claims.task if parent and parent.ours else ""
-            with read(task.id, command=0, new=True) as reader:
-                places = 0 if refusal else 1
-                with self._per_caller.arriving(caller.id, places), self._per_agent.arriving(agent.id, places):
-                    ticket = await self._admit(Arrival(task.id, order, keys, sealed, task, parent_id, refusal))
-                if not ticket.repeated:
-                    yield Turn(reader, ticket, call)
-                    return
-        with read(ticket.task_id, command=ticket.number) as reader:
-            yield Turn(reader, ticket, call)
+            return self._join(await self._admit(Arrival(task.id, order, keys, sealed)), caller, call)
+        parent = self._equipment.tokens.read(asked.parent or token) if asked.parent or token else None
+        if asked.result_schema is not None:
+            await self._equipment.contracts.vet(asked.result_schema)
+        refusal = await self._refusal(caller, agent)
+        # Nothing is awaited from here to the store's queue, so tasks are stored in the order of their ids.
+        task = self._new_task(caller, agent, request.message, asked, parent)
+        parent_id = parent.claims.task if parent and parent.ours else ""
+        reader = self._equipment.feed.read(task.id, caller.credential_id, command=0, new=True)
+        try:
+            ticket = await self._admit(Arrival(task.id, order, keys, sealed, task, parent_id, refusal))
+        except BaseException:
+            reader.close()
+            raise
+        if ticket.repeated:
+            reader.close()
+            return self._join(ticket, caller, call)
+        return Turn(reader, ticket, call)
+
+    def _join(self, ticket: Ticket, caller: Caller, call: Call) -> Turn:
+        reader = self._equipment.feed.read(ticket.task_id, caller.credential_id, command=ticket.number)
+        return Turn(reader, ticket, call)
 
     async def _refusal(self, caller: Caller, agent: AgentRecord) -> A2AError | None:
         mine, its = self._limits.open_tasks, agent.settings.max_tasks or self._limits.agent_tasks
-        await self._per_caller.refresh(caller.id, mine)
-        await self._per_agent.refresh(agent.id, its)
+        if self._per_caller.is_in_doubt(caller.id, mine):
+            await self._per_caller.recount(caller.id)
+        if self._per_agent.is_in_doubt(agent.id, its):
+            await self._per_agent.recount(agent.id)
         if agent.settings.disabled:
             return Unavailable(f"{agent.name} has been disabled, and takes no new tasks.")
         if self._per_caller.is_full(caller.id, mine):
@@ -107,14 +108,27 @@ class Intake:
             return RateLimited(f"{agent.name} has {its} unfinished tasks, its limit. Try again later.", retry_after=1)
         return None
 
-    async def _admit(self, arrival: Arrival) -> Ticket:
-        def begin(stored: asyncio.Future[Ticket]) -> None:
-            if stored.exception() is None and not (ticket := stored.result()).repeated:
-                self._node.run_new(ticket.task, arrival.order) if ticket.task else self._node.wake([ticket.task_id])
+    def _admit(self, arrival: Arrival) -> asyncio.Future[Ticket]:
+        """What is stored is carried out, even if the caller leaves meanwhile."""
+        placed = None if arrival.refusal else arrival.task
 
+        def begin(stored: asyncio.Future[Ticket]) -> None:
+            if placed:
+                self._per_caller.arrived(placed.caller_id)
+                self._per_agent.arrived(placed.agent_id)
+            if stored.exception() or (ticket := stored.result()).repeated:
+                return
+            if ticket.task:
+                self._node.run_new(ticket.task, arrival.order)
+            else:
+                self._node.wake([ticket.task_id])
+
+        if placed:
+            self._per_caller.take(placed.caller_id)
+            self._per_agent.take(placed.agent_id)
         stored = self._admissions.admit(arrival)
-        stored.add_done_callback(begin)  # A caller who leaves now cancels nothing.
-        return await asyncio.shield(stored)
+        stored.add_done_callback(begin)
+        return asyncio.shield(stored)
 
     def _new_task(
         self, caller: Caller, agent: AgentRecord, message: Message, asked: Request, parent: Parent | None

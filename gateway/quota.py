@@ -1,9 +1,7 @@
 """Caps on unfinished tasks, per caller and per agent, at the cost of a count only now and then."""
 
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import Column, func, select
@@ -31,25 +29,28 @@ class Quota:
         self._column = column
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
 
-    async def refresh(self, key: str, limit: int) -> None:
-        """Counts again if the estimate would refuse, or if other nodes may have outdated it."""
-        tally, now = self._tallies[key], time.monotonic()
-        outdated = tally.counted_at is None or (self._database.shared and now - tally.counted_at > _RECOUNT_SECONDS)
-        if outdated or self.is_full(key, limit):
-            stored, tally.counted_at = tally.taken - tally.arriving, now
-            count = select(func.count()).where(self._column == key, tasks.c.ended_at.is_(None))
-            tally.offset = await self._database.read(lambda connection: connection.execute(count).scalar_one()) - stored
+    def is_in_doubt(self, key: str, limit: int) -> bool:
+        """Whether to count again: the estimate would refuse, or other nodes may have outdated it."""
+        tally = self._tallies[key]
+        if tally.counted_at is None or self.is_full(key, limit):
+            return True
+        return self._database.shared and time.monotonic() - tally.counted_at > _RECOUNT_SECONDS
+
+    async def recount(self, key: str) -> None:
+        tally = self._tallies[key]
+        stored, tally.counted_at = tally.taken - tally.arriving, time.monotonic()
+        count = select(func.count()).where(self._column == key, tasks.c.ended_at.is_(None))
+        tally.offset = await self._database.read(lambda connection: connection.execute(count).scalar_one()) - stored
 
     def is_full(self, key: str, limit: int) -> bool:
         tally = self._tallies[key]
         return tally.offset + tally.taken >= limit
 
-    @contextlib.contextmanager
-    def arriving(self, key: str, places: int) -> Iterator[None]:
+    def take(self, key: str) -> None:
+        """Call `arrived` once the store has answered."""
         tally = self._tallies[key]
-        tally.taken += places
-        tally.arriving += places
-        try:
-            yield
-        finally:
-            tally.arriving -= places
+        tally.taken += 1
+        tally.arriving += 1
+
+    def arrived(self, key: str) -> None:
+        self._tallies[key].arriving -= 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import Self
 
 from a2a_wire.agent import Call, Stream
 from a2a_wire.lifecycle import RESTING, TERMINAL
@@ -14,7 +15,7 @@ _QUEUED_SECONDS = 2
 
 
 class Turn:
-    """One message of a task, from when it is recorded until the task next rests."""
+    """One message of a task, from when it is recorded until the task next rests. Read it in a `with` block."""
 
     def __init__(self, reader: Reader, ticket: Ticket, call: Call) -> None:
         self.task_id = ticket.task_id
@@ -23,6 +24,12 @@ class Turn:
         self._is_first = ticket.number == 0
         self._call = call
         self._fold = Fold()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.close()
 
     async def reply(self, *, wait: bool, history_length: int | None) -> Task | Message:
         """A caller who waits is shown no task until the end, so even a late direct reply or error stays what it is."""
@@ -83,8 +90,7 @@ class Turn:
         while True:
             queued = eager and not self._is_first and fold.seq and fold.status.state not in RESTING and reader.caught_up
             try:
-                async with asyncio.timeout(_QUEUED_SECONDS) if queued else contextlib.nullcontext():
-                    entries = await reader.next()
+                entries = await (_soon(reader) if queued else reader.next())
             except TimeoutError:
                 return []
             upto = len(entries) if self.repeated or not self._start else max(0, self._start - fold.seq)
@@ -92,6 +98,11 @@ class Turn:
                 fold.add(entry)
             if self._direct_reply() or (self._has_begun and (reader.caught_up or not self.repeated)):
                 return entries[upto:]
+
+
+async def _soon(reader: Reader) -> list[Entry]:
+    async with asyncio.timeout(_QUEUED_SECONDS):
+        return await reader.next()
 
 
 async def rest_of_task(reader: Reader, last_seq: int | None) -> Stream:

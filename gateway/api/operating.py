@@ -16,7 +16,7 @@ from gateway.api.viewing import Viewing
 from gateway.api.views import TaskDetail
 from gateway.core import Gateway
 from gateway.delegation.extension import Budget, Dollars, Whole, Words
-from gateway.delegation.terms import Allowance, tightest
+from gateway.delegation.terms import Allowance
 from gateway.rules.reasons import Ending, Reason, rejected
 from gateway.store import accounts, journal, orders
 from gateway.store.records import Hold, Order, TaskRecord, new_id
@@ -117,7 +117,7 @@ class Operating:
 
         def shrink(connection: Connection) -> list[str]:
             budget = (journal.record(connection, task.id, lock=True) or task).budget
-            lower = Allowance(*map(tightest, budget, asked))
+            lower = budget.within(asked)
             if any(new is not None and new != kept for new, kept in zip(asked, lower, strict=True)):
                 raise Problem(409, "A budget can only shrink.")
             values = {"budget_usd": lower.usd, "budget_tokens": lower.tokens, "budget_tasks": lower.tasks}

@@ -78,6 +78,8 @@ def read_request(metadata: Metadata | None) -> Request:
 
 def read_report(*places: Metadata | None) -> Report | None:
     """Merges what an event's metadata and its message's hold. Raises `ValidationError` for a malformed key."""
+    if not any(places):
+        return None
     found = [place[KEY] for place in places if place and isinstance(place.get(KEY), dict)]
     return Report.model_validate({key: value for keys in found for key, value in keys.items()}) if found else None
 

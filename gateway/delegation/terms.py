@@ -1,11 +1,12 @@
 """The terms that a task runs under, and the rules by which a delegation is admitted. No I/O."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Protocol, Self
 
 from a2a_wire.types import Model
 from foundation.callers import Caller, Grant, Role
-from gateway.delegation.extension import Budget, Kind, Request
+from gateway.delegation.extension import NO_REQUEST, Budget, Kind, Request
 from gateway.delegation.tokens import Claims
 from gateway.limits import Limits
 from gateway.rules.reasons import Ending, Reason, rejected
@@ -45,7 +46,15 @@ class Allowance(NamedTuple):
 
     @classmethod
     def of(cls, budget: Budget) -> Self:
-        return cls(None if budget.usd is None else round(budget.usd * MICRO), budget.tokens, budget.tasks)
+        return cls(_micro(budget.usd), budget.tokens, budget.tasks)
+
+    def within(self, other: "Allowance") -> "Allowance":
+        return Allowance(*map(tightest, self, other))
+
+    def less(self, spent: "Spending") -> "Allowance":
+        return Allowance(
+            *[None if limit is None else max(0, limit - used) for limit, used in zip(self, spent, strict=True)]
+        )
 
     def budget(self) -> Budget:
         return Budget(usd=None if self.usd is None else self.usd / MICRO, tokens=self.tokens, tasks=self.tasks)
@@ -65,8 +74,8 @@ class Account(Protocol):
     def spent(self) -> Spending: ...
 
 
-def tightest(*limits: int | None) -> int | None:
-    return min((limit for limit in limits if limit is not None), default=None)
+def tightest(one: int | None, other: int | None) -> int | None:
+    return other if one is None or (other is not None and other < one) else one
 
 
 def agree(caller: Caller, asked: Request, parent: Claims | None, limits: Limits, now: int) -> tuple[Terms, Allowance]:
@@ -90,8 +99,10 @@ def agree(caller: Caller, asked: Request, parent: Claims | None, limits: Limits,
         trail=trail,
         result_schema=asked.result_schema,
     )
-    budgets = [Budget(usd=limits.tree_usd, tokens=limits.tree_tokens, tasks=limits.tree_tasks), asked.budget]
-    return terms, _least(map(Allowance.of, [*budgets, parent.budget] if parent else budgets))
+    budget = Allowance(_micro(limits.tree_usd), limits.tree_tokens, limits.tree_tasks)
+    if asked is not NO_REQUEST:
+        budget = budget.within(Allowance.of(asked.budget))
+    return terms, budget.within(Allowance.of(parent.budget)) if parent else budget
 
 
 def refuse_route(terms: Terms, stop: str, agent_name: str) -> Ending | None:
@@ -107,12 +118,7 @@ def refuse_route(terms: Terms, stop: str, agent_name: str) -> Ending | None:
 
 def remaining(accounts: Iterable[Account]) -> Allowance:
     """What a task may still spend, given its own account and its ancestors'."""
-    return _least(
-        Allowance(
-            *(None if limit is None else max(0, limit - used) for limit, used in zip(a.budget, a.spent, strict=True))
-        )
-        for a in accounts
-    )
+    return reduce(Allowance.within, [account.budget.less(account.spent) for account in accounts])
 
 
 def refuse_cost(left: Allowance, price: int) -> Ending | None:
@@ -142,5 +148,5 @@ def overspent(budget: Allowance, spent: Spending) -> str | None:
     return None
 
 
-def _least(allowances: Iterable[Allowance]) -> Allowance:
-    return Allowance(*(tightest(*limits) for limits in zip(*allowances, strict=True)))
+def _micro(dollars: float | None) -> int | None:
+    return None if dollars is None else round(dollars * MICRO)

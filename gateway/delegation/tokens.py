@@ -1,6 +1,7 @@
 """The token that ties a delegated call to its parent task. It authenticates nobody."""
 
 import base64
+import hashlib
 import hmac
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
@@ -56,13 +57,15 @@ class Tokens:
         return Parent(claims, ours)
 
     def _sign(self, body: str) -> str:
-        return _encode(hmac.digest(self._key, body.encode(), "sha256")[:18])
+        return _encode(hashlib.blake2b(body.encode(), key=self._key, digest_size=18).digest())
 
 
 def split_baggage(trace: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """The token in a call's W3C baggage, and the call's trace headers without it."""
+    if "baggage" not in trace:
+        return "", dict(trace)
     token, others = "", []
-    for member in trace.get("baggage", "").split(","):
+    for member in trace["baggage"].split(","):
         name, _, value = member.partition("=")
         if name.strip() == BAGGAGE_KEY:
             token = value.partition(";")[0].strip()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from a2a_wire.lifecycle import RESTING, TERMINAL, may_move
-from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Role, StatusUpdate, Task, TaskState, TaskStatus
+from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, StatusUpdate, Task, TaskState, TaskStatus
 from gateway.rules.fold import Entry, Fold
 
 
@@ -67,11 +67,8 @@ def _whole(artifacts: list[Artifact]) -> list[Artifact]:
 def _missing_status(fold: Fold, snapshot: Task) -> Iterator[Entry]:
     status = _forward(fold, snapshot.status)
     current = status.message.message_id if status.message else None
-    # The caller's own messages are journalled as the caller sent them, so the agent's copies are passed over.
     history = tuple(
-        message
-        for message in snapshot.history
-        if message.role is Role.AGENT and message.message_id != current and not fold.has_heard(message)
+        message for message in snapshot.history if message.message_id != current and not fold.has_heard(message)
     )
     known = fold.metadata or {}
     metadata = {

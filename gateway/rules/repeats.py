@@ -17,6 +17,11 @@ def repeat_keys(caller_id: str, agent_id: str, request: SendRequest, idempotency
         names.append(f"header {idempotency_key}")
     if not names:
         return []
-    message = request.message.model_dump(exclude={"message_id"}, exclude_defaults=True)
-    content = hashlib.sha256(json.dumps([caller_id, agent_id, message, request.metadata], sort_keys=True).encode())
+    content = hashlib.sha256(f"{caller_id} {agent_id} ".encode())
+    message = request.message.replace(message_id="")
+    if message.metadata or request.metadata or any(part.has_data or part.metadata for part in message.parts):
+        # A client may write the keys of its own objects in another order the second time.
+        content.update(json.dumps([message.to_dict(), request.metadata], sort_keys=True).encode())
+    else:
+        content.update(message.to_json())
     return [hashlib.sha256(content.digest() + name.encode()).digest()[:20] for name in names]

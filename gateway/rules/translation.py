@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from a2a_wire.errors import A2AError
-from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Part, StatusUpdate, Task, TaskStatus
+from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Part, Role, StatusUpdate, TaskStatus
 from gateway.delegation.extension import without_ours
 from gateway.store.records import Leg, TaskRecord
 
@@ -53,13 +53,14 @@ class Inbound:
             return event.replace(task_id=task_id, context_id=context_id, artifact=artifact, metadata=metadata)
         status = self._status(event.status)
         if isinstance(event, StatusUpdate):
-            return StatusUpdate(task_id=task_id, context_id=context_id, status=status, metadata=metadata)
-        return Task(
+            return event.replace(task_id=task_id, context_id=context_id, status=status, metadata=metadata)
+        return event.replace(
             id=task_id,
             context_id=context_id,
             status=status,
             artifacts=[self._artifact(artifact) for artifact in event.artifacts or ()],
-            history=[self.message(message) for message in event.history],
+            # The caller's messages are journalled as the caller sent them, so the agent's copies are passed over.
+            history=[self.message(message) for message in event.history if message.role is Role.AGENT],
             metadata=metadata,
         )
 

@@ -22,7 +22,7 @@ from a2a_wire.errors import (
     UnsupportedOperation,
 )
 from a2a_wire.lifecycle import INTERRUPTED
-from a2a_wire.types import Event, Message, SendRequest, StatusUpdate, Streamed, Task, TaskState, TaskStatus
+from a2a_wire.types import Event, Message, SendRequest, Streamed, Task, TaskState
 from foundation.schema import now_us
 from gateway.delegation.extension import without_ours
 from gateway.delegation.terms import overspent, remaining
@@ -76,7 +76,7 @@ class Courier:
                 return
             try:
                 await self._accepted(first, stream, call.activated, aside=aside, blocks=mode == "block")
-            except Unreadable as error:
+            except (Unreadable, Oversized) as error:
                 self.follower.fail(unusable(error))
             if mode == "stream":
                 await self.follower.follow(stream)
@@ -160,8 +160,9 @@ class Courier:
             listener.learn(second or first)
             if not listener.active:
                 return
-        interface = choose_interface(listener.agent.card) if opens_leg else None
-        leg.endpoint = leg.endpoint or (interface.url if interface else listener.agent.name)
+        if opens_leg:
+            interface = choose_interface(listener.agent.card)
+            leg.endpoint = interface.url if interface else listener.agent.name
         progress.delivery, listener.answered_at = Delivery.SETTLED, time.monotonic()
         if opens_leg and isinstance(first, Message) and second is None:
             await listener.hear_reply(first, activated)
@@ -193,7 +194,12 @@ class Courier:
             await self.listener.hear(first)
             return None
         await self.listener.hear(first, stale=True)
-        second = await self._next(stream)
+        try:
+            second = await _next(stream)
+        except A2AError as error:
+            if self.listener.active:  # Showing the old question was no acceptance.
+                self._refused(self.listener.inbound.error(error))
+            return None
         if second is None:
             await self.listener.hear_snapshot(first)
         return second
@@ -203,24 +209,13 @@ class Courier:
         while True:
             try:
                 async with asyncio.timeout(_AFTERWORD_SECONDS):
-                    event = await self._next(stream)
-            except TimeoutError:
+                    event = await _next(stream)
+            except (TimeoutError, A2AError):
                 return first, None
             if not isinstance(event, Message):
                 return first, event
             self.listener.repaired("several_messages")
             first.parts.extend(event.parts)
-
-    async def _next(self, stream: Stream) -> Event | None:
-        try:
-            return (await anext(stream)).event
-        except (StopAsyncIteration, LinkBroken):
-            return None
-        except A2AError as error:
-            status = TaskStatus(
-                state=TaskState.FAILED, message=self._ledger.message(self.listener.inbound.text(error.message))
-            )
-            return StatusUpdate(task_id="", context_id="", status=status)
 
     async def _not_accepted(self, error: A2AError | LinkError) -> None:
         listener, ledger = self.listener, self._ledger
@@ -289,3 +284,10 @@ class Courier:
 
 async def _as_stream(agent: Agent, request: SendRequest, call: Call) -> Stream:
     yield Streamed(await agent.send(request, call))
+
+
+async def _next(stream: Stream) -> Event | None:
+    try:
+        return (await anext(stream)).event
+    except (StopAsyncIteration, LinkBroken):
+        return None

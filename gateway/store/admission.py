@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from a2a_wire.errors import A2AError, TaskNotFound, Unavailable, UnsupportedOperation
 from foundation.database import Database
 from foundation.schema import now_us
+from foundation.statements import Prepared
 from gateway.delegation.terms import Spending, refuse_child
 from gateway.rules.reasons import Reason, rejected
 from gateway.rules.repeats import WINDOW_US
@@ -18,7 +19,7 @@ from gateway.store.tables import commands, repeats, tasks
 from gateway.store.webhooks import Webhook, save_webhook
 
 _SEEN = select(repeats).where(repeats.c.key.in_(bindparam("keys", expanding=True)))
-_NEW_TASKS, _NEW_COMMANDS, _NEW_REPEATS = insert(tasks), insert(commands), insert(repeats)
+_NEW_TASKS, _NEW_COMMANDS, _NEW_REPEATS = (Prepared(insert(table)) for table in (tasks, commands, repeats))
 
 
 @dataclass(slots=True)
@@ -75,9 +76,9 @@ class Admissions:
                         seen[key] = Ticket(result.task_id, result.number, repeated=True)
                         new_keys.append({"key": key, "task_id": result.task_id, "number": result.number, "at": now})
             results.append(result)
-        for statement, rows in (_NEW_TASKS, new_tasks), (_NEW_COMMANDS, new_commands), (_NEW_REPEATS, new_keys):
-            if rows:
-                connection.execute(statement, rows)
+        _NEW_TASKS.run(connection, new_tasks)
+        _NEW_COMMANDS.run(connection, new_commands)
+        _NEW_REPEATS.run(connection, new_keys)
         for arrival, result in zip(arrivals, results, strict=True):
             if arrival.webhook and isinstance(result, Ticket):
                 save_webhook(connection, result.task_id, arrival.webhook, replace=not result.repeated)

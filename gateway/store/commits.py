@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from a2a_wire.types import TaskState
 from foundation.database import Database
+from foundation.statements import Prepared
 from gateway.delegation.terms import Spending
 from gateway.rules.reasons import Reason, canceled
 from gateway.store import accounts, orders
@@ -23,9 +24,9 @@ _FENCE = (
     .order_by(tasks.c.id)
     .with_for_update()
 )
-_UPDATE = update(tasks).where(tasks.c.id == bindparam("task"))
-_ANSWER = update(commands).where(commands.c.task_id == bindparam("task"), commands.c.number == bindparam("n"))
-_APPEND = insert(events)
+_UPDATE = Prepared(update(tasks).where(tasks.c.id == bindparam("task")))
+_ANSWER = Prepared(update(commands).where(commands.c.task_id == bindparam("task"), commands.c.number == bindparam("n")))
+_APPEND = Prepared(insert(events))
 _CASCADING = {state.word for state in (TaskState.FAILED, TaskState.CANCELED, TaskState.REJECTED)}
 
 
@@ -64,8 +65,8 @@ class Commits:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.tallies = Tallies(database)
-        self._learn = database.insert(contexts).on_conflict_do_nothing()
-        self._relay = database.insert(files).on_conflict_do_nothing()
+        self._learn = Prepared(database.insert(contexts).on_conflict_do_nothing())
+        self._relay = Prepared(database.insert(files).on_conflict_do_nothing())
 
     async def write(self, commit: Commit) -> Receipt:
         return await self._database.write_with(self._write, commit)
@@ -90,7 +91,7 @@ class Commits:
                 applied.append((commit, receipt))
         if not applied:
             return results
-        connection.execute(_UPDATE, updates)
+        _UPDATE.run(connection, updates)
         self._append(connection, [commit for commit, _ in applied])
         if pushed := [commit.task.id for commit, receipt in applied if receipt.pushed and commit.events]:
             mark_due(connection, pushed)
@@ -116,14 +117,10 @@ class Commits:
             for c in commits
             for agent, remote in c.contexts.items()
         ]
-        for statement, rows in (
-            (_APPEND, [row for commit in commits for row in commit.events]),
-            (_ANSWER, answers),
-            (self._learn, learnt),
-            (self._relay, [row for commit in commits for row in commit.files]),
-        ):
-            if rows:
-                connection.execute(statement, rows)
+        _APPEND.run(connection, [row for commit in commits for row in commit.events])
+        _ANSWER.run(connection, answers)
+        self._learn.run(connection, learnt)
+        self._relay.run(connection, [row for commit in commits for row in commit.files])
         opened = [commit.task for commit in commits if commit.events and commit.events[0]["seq"] == 1]
         self.tallies.add(connection, [(task.caller_id, task.agent_id) for task in opened], 1)
 

@@ -1,7 +1,6 @@
 """A task's row and its commands, as typed values. The JSON of these models is part of the stored format."""
 
-import os
-import uuid
+import random
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
@@ -20,10 +19,10 @@ from gateway.rules.staleness import Asked
 
 
 def new_id() -> str:
-    """A UUID of version 7. Those sort by time, so new rows land together at the end of each index."""
+    """A UUID of version 7. Those sort by time, so new rows land together at the end of each index. It is no secret."""
     milliseconds, microseconds = divmod(now_us(), 1000)
-    random = int.from_bytes(os.urandom(8)) >> 2
-    return str(uuid.UUID(int=milliseconds << 80 | 0x7 << 76 | microseconds << 66 | 0x2 << 62 | random))
+    digits = f"{milliseconds << 80 | 0x7 << 76 | microseconds << 66 | 0x2 << 62 | random.getrandbits(62):032x}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 class Delivery(StrEnum):
@@ -186,7 +185,10 @@ class TaskRecord:
 
     @property
     def own_spending(self) -> Spending:
-        return Spending(*map(sum, zip(*(leg.spent for leg in self.progress.legs), strict=True)))
+        usd = tokens = 0
+        for leg in self.progress.legs:
+            usd, tokens = usd + (leg.price if leg.usd is None else leg.usd), tokens + leg.tokens
+        return Spending(usd, tokens)
 
 
 class Order(Model):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import Connection, func, select
 
 from foundation.database import Database
+from foundation.statements import Prepared
 from gateway.store.tables import tallies
 
 _SHARDS = 64
@@ -17,7 +18,7 @@ class Tallies:
         self._shard = random.randrange(_SHARDS) if database.shared else 0
         insert = database.insert(tallies)
         total = {"tasks": tallies.c.tasks + insert.excluded.tasks}
-        self._add = insert.on_conflict_do_update(index_elements=list(tallies.primary_key), set_=total)
+        self._add = Prepared(insert.on_conflict_do_update(index_elements=list(tallies.primary_key), set_=total))
 
     def add(self, connection: Connection, owners: Iterable[tuple[str, str]], each: int) -> None:
         """`owners` has a caller's id and an agent's for every task that has appeared, or been deleted."""
@@ -25,8 +26,7 @@ class Tallies:
             {"caller_id": caller_id, "agent_id": agent_id, "shard": self._shard, "tasks": count * each}
             for (caller_id, agent_id), count in sorted(Counter(owners).items())
         ]
-        if rows:
-            connection.execute(self._add, rows)
+        self._add.run(connection, rows)
 
 
 def total(connection: Connection, caller_ids: Collection[str], agent_ids: Collection[str] | None) -> int:

@@ -217,3 +217,13 @@ def test_callers_cannot_storm_a_failing_agent_and_others_are_unaffected(server, 
         assert state_of(server.send(server.register(other), "hi")) == "completed"
     agent.on(STREAM, task("completed"))
     wait_for(lambda: state_of(server.send(name, "hi")) == "completed", "the circuit to close")
+
+
+def test_a_refusal_after_the_stale_task_also_leaves_the_task_waiting(server, agent, name):
+    question = task("input-required", "Which?")
+    agent.on(STREAM, question).on(STREAM, question, Error(-32602, "Not a colour")).on("GetTask", question)
+    task_id = server.send(name, "hi")["id"]
+    assert (
+        server.rpc(name, "SendMessage", {"message": user_message("seven", taskId=task_id)})["error"]["code"] == -32602
+    )
+    assert words_of(server.wait_for_state(name, task_id, "input-required")) == "Which?"
