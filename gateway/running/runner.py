@@ -270,6 +270,8 @@ class Runner:
             return True
         if progress.delivery is not Delivery.SETTLED:
             return task.paused and not crew.on_the_line
+        if self._equipment.database.shared and self._courier and self._courier.listener.agent.settings.mcp:
+            return False  # A call to an MCP server lives in the process that made it, so its answer must come here.
         # An agent that waits for an authorization may keep its stream open, and go on in it.
         return task.state is TaskState.INPUT_REQUIRED or (
             task.state is TaskState.AUTH_REQUIRED and not crew.on_the_line
