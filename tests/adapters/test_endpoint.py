@@ -164,7 +164,6 @@ async def test_a_2026_host_loses_nothing_between_nodes(nodes, agent):
         assert (await Tasks.request(client, "get", task.task_id))["status"] == "completed"
 
 
-@pytest.mark.xfail(strict=True, reason="The gateway lets a waiting task move to a node that does not hold its call.")
 def test_an_mcp_servers_question_can_be_answered_at_another_node(nodes):
     task = nodes[0].send("shop", json.dumps({"tool": "paint", "arguments": {"thing": "door"}}))
     assert text_of(nodes[1].send("shop", "2", taskId=task["id"])) == "door: 2 coats"
