@@ -1,0 +1,115 @@
+"""A task's messages and artifacts, cut into pieces that a page can show as text. A page's size stays bounded."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from a2a_wire.types import Artifact, Message, Part, Role, Task
+from gateway.delegation.extension import KEY
+from waybill.console.wording import as_json
+
+PICTURES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+"""Not SVG, which can hold a script."""
+
+_MOST_BLOCKS = 100
+_MOST_PIECES = 50
+_MOST_CHARACTERS = 50_000
+_PLACE = re.compile(r"([ma])([0-9]{1,9})-([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Piece:
+    kind: Literal["text", "data", "file", "picture", "link"]
+    text: str
+    """The words, the JSON, the file's name or the URL."""
+    place: str = ""
+    """For a file: what `find` takes."""
+    about: str = ""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A message or an artifact."""
+
+    id: str
+    title: str
+    """An artifact's name, or who spoke: `caller`, `agent` or `gateway`."""
+    pieces: list[Piece]
+    cut: bool
+
+
+@dataclass(frozen=True)
+class Said:
+    messages: list[Block]
+    artifacts: list[Block]
+    left_out: int
+
+
+def read(task: Task, base_url: str) -> Said:
+    def block(place: str, title: str, parts: Sequence[Part]) -> Block:
+        pieces: list[Piece] = []
+        room = _MOST_CHARACTERS
+        for piece in _pieces(parts, place, task.id, base_url):
+            if len(pieces) == _MOST_PIECES or len(piece.text) > room:
+                clipped = [Piece(piece.kind, piece.text[:room])] if piece.kind in ("text", "data") else []
+                return Block(place, title, pieces + clipped, cut=True)
+            pieces.append(piece)
+            room -= len(piece.text)
+        return Block(place, title, pieces, cut=False)
+
+    messages, artifacts = list(enumerate(_messages(task))), list(enumerate(task.artifacts or []))
+    shown = messages[:1] + messages[1:][1 - _MOST_BLOCKS :]
+    return Said(
+        [block(f"m{number}", _speaker(message), message.parts) for number, message in shown],
+        [block(f"a{number}", each.name[:200] or "Artifact", each.parts) for number, each in artifacts[:_MOST_BLOCKS]],
+        left_out=len(messages) - len(shown) + len(artifacts[_MOST_BLOCKS:]),
+    )
+
+
+def find(task: Task, place: str) -> Part | None:
+    if not (match := _PLACE.fullmatch(place)):
+        return None
+    holders: Sequence[Message | Artifact] = _messages(task) if match[1] == "m" else task.artifacts or []
+    try:
+        return holders[int(match[2])].parts[int(match[3])]
+    except IndexError:
+        return None
+
+
+def relay_key(part: Part, task_id: str, base_url: str) -> str | None:
+    """Set for a file that the gateway relays: its own address needs a key, which a browser does not send."""
+    relayed = rf"{re.escape(base_url)}/agents/[a-z0-9-]+/files/{re.escape(task_id)}/([0-9a-f]+)"
+    return match[1] if (match := re.fullmatch(relayed, part.url or "")) else None
+
+
+def _messages(task: Task) -> list[Message]:
+    current = task.status.message
+    return [*task.history, current] if current and current not in task.history[-1:] else task.history
+
+
+def _speaker(message: Message) -> str:
+    if message.role is Role.USER:
+        return "caller"
+    return "gateway" if KEY in (message.metadata or {}) else "agent"
+
+
+def _pieces(parts: Sequence[Part], place: str, task_id: str, base_url: str) -> Iterator[Piece]:
+    for is_text, run in itertools.groupby(enumerate(parts), lambda numbered: numbered[1].text is not None):
+        if is_text:  # An artifact's parts are the chunks of one text, and a message's are paragraphs.
+            yield Piece("text", ("" if place.startswith("a") else "\n").join(part.text or "" for _, part in run))
+            continue
+        for number, part in run:
+            name, about = part.filename[:200] or "file", part.media_type[:100]
+            if part.has_data:
+                yield Piece("data", as_json(part.data))
+            elif part.raw is not None:
+                size = len(part.raw.rstrip("=")) * 3 // 4
+                kind: Literal["picture", "file"] = "picture" if part.media_type in PICTURES else "file"
+                yield Piece(kind, name, f"{place}-{number}", f"{about}, {size:,} bytes".lstrip(", "))
+            elif relay_key(part, task_id, base_url):
+                yield Piece("file", name, f"{place}-{number}", about)
+            else:
+                url = part.url or ""
+                yield Piece("link" if url.startswith(("https://", "http://")) else "text", url, about=about)

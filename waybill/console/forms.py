@@ -1,0 +1,46 @@
+"""Reads a posted form, once it is known to come from one of the console's own pages."""
+
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import Message
+
+from foundation.api import Problem
+
+_MOST_FILES = 20
+_MOST_FIELDS = 50
+
+
+def is_from_elsewhere(headers: Mapping[str, str], base_url: str) -> bool:
+    """Browsers send `Sec-Fetch-Site` over HTTPS and on loopback, and `Origin` with every form."""
+    if site := headers.get("sec-fetch-site"):
+        return site != "same-origin"
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] not in (urlsplit(base_url).netloc, headers.get("host"))
+
+
+async def read_form(request: Request, limit: int) -> FormData:
+    too_large = Problem(413, f"The form, with its files, is larger than the limit of {limit:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await request.receive()
+        size += len(message.get("body", b""))
+        if size > limit:
+            raise too_large
+        return message
+
+    try:
+        return await Request(request.scope, counted).form(
+            max_files=_MOST_FILES, max_fields=_MOST_FIELDS, max_part_size=limit
+        )
+    except HTTPException as error:
+        raise Problem(400, f"The form cannot be read: {error.detail}") from None
+    except ValueError:
+        raise Problem(400, "The form cannot be read. Reload the page and send it again.") from None

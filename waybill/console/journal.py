@@ -1,0 +1,55 @@
+"""A page of a task's journal, each event in a line. Only the start of a large event is read."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import Connection, LargeBinary, func, select
+
+from a2a_wire.types import ArtifactUpdate, Message, Part
+from a2a_wire.v1 import read_event
+from foundation.api import to_time
+from gateway.store.tables import events
+from waybill.console.wording import as_json
+
+_PAGE = 50
+_EVENT_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Line:
+    seq: int
+    at: datetime
+    kind: str
+    """The state that the event gives, or `artifact`."""
+    gist: str
+    json: str
+
+
+def lines(connection: Connection, task_id: str, last: int) -> list[Line]:
+    """The events up to `last`, oldest first."""
+    start = func.substr(events.c.payload, 1, _EVENT_BYTES + 1, type_=LargeBinary).label("start")
+    wanted = (events.c.task_id == task_id) & events.c.seq.between(last - _PAGE + 1, last)
+    query = select(events.c.seq, events.c.at, events.c.is_artifact, start).where(wanted).order_by(events.c.seq)
+    found = []
+    for seq, at, is_artifact, payload in connection.execute(query):
+        if len(payload) > _EVENT_BYTES:
+            kind, gist = "artifact" if is_artifact else "status", "A large event. The export has all of it."
+            found.append(Line(seq, to_time(at), kind, gist, payload.decode(errors="ignore") + "…"))
+        else:
+            found.append(Line(seq, to_time(at), *_describe(payload), as_json(json.loads(payload))))
+    return found
+
+
+def _describe(payload: bytes) -> tuple[str, str]:
+    match event := read_event(payload):
+        case ArtifactUpdate():
+            return "artifact", _gist(event.artifact.parts)
+        case Message():
+            return "message", _gist(event.parts)
+        case _:
+            return event.status.state.word, _gist(event.status.message.parts if event.status.message else [])
+
+
+def _gist(parts: list[Part]) -> str:
+    return " ".join(as_json(part.data, None) if part.has_data else part.text or part.filename for part in parts)[:200]

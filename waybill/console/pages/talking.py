@@ -1,0 +1,49 @@
+"""Try it: messages to an agent, sent as the caller through the same desk as any A2A request."""
+
+import base64
+
+from starlette.datastructures import UploadFile
+from starlette.responses import Response
+
+from a2a_wire.agent import Call
+from a2a_wire.types import Message, Part, Role, SendConfiguration, SendRequest, Task
+from agent_cards.model import AgentCard
+from foundation.api import Problem
+from gateway.api.problems import as_problems
+from gateway.store.records import new_id
+from registry.views import AgentView
+from waybill.console.visit import Visit
+
+
+async def form(visit: Visit) -> Response:
+    agent: AgentView = await visit.call("GET /agents/{name}")
+    card = AgentCard.model_validate(agent.card)
+    examples = [example for skill in card.skills for example in skill.examples][:6]
+    return visit.show("try.html", agent=agent, card=card, examples=examples)
+
+
+async def start(visit: Visit) -> Response:
+    task_id = await send(visit, visit.request.path_params["name"], context_id=visit.typed("context"))
+    return visit.go(f"/tasks/{task_id}")
+
+
+@as_problems
+async def send(visit: Visit, agent_name: str, *, task_id: str = "", context_id: str = "") -> str:
+    """Sends the form's text and files, and gives the task's id."""
+    gateway = visit.site.gateway
+    desk = gateway.agent(gateway.office.registry.find(agent_name, visit.caller), visit.caller, always_task=True)
+    parts = [Part(text=text)] if (text := visit.typed("text")) else []
+    parts += [
+        await _file(each) for each in visit.form.getlist("files") if isinstance(each, UploadFile) and each.filename
+    ]
+    if not parts:
+        raise Problem(400, "Write a message or attach a file.")
+    message = Message(message_id=new_id(), role=Role.USER, parts=parts, task_id=task_id, context_id=context_id)
+    request = SendRequest(message=message, configuration=SendConfiguration(return_immediately=True))
+    reply = await desk.send(request, Call())
+    return reply.id if isinstance(reply, Task) else task_id or reply.task_id
+
+
+async def _file(upload: UploadFile) -> Part:
+    raw = base64.b64encode(await upload.read()).decode()
+    return Part(raw=raw, filename=upload.filename or "", media_type=upload.content_type or "application/octet-stream")

@@ -1,0 +1,38 @@
+"""Templates and static files. Nothing is loaded until the first page is asked for."""
+
+import hashlib
+from functools import cached_property
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from waybill.console import wording
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class Renderer:
+    def render(self, template: str, **values: Any) -> str:
+        return self._environment.get_template(template).render(values)
+
+    @cached_property
+    def static(self) -> dict[str, bytes]:
+        return {name: files("waybill.console").joinpath("static", name).read_bytes() for name in STATIC}
+
+    @cached_property
+    def _environment(self) -> "Environment":
+        from jinja2 import Environment, PackageLoader, StrictUndefined
+
+        environment = Environment(
+            loader=PackageLoader("waybill.console"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            auto_reload=False,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters.update(wording.FILTERS)
+        environment.globals["edition"] = hashlib.sha256(b"".join(self.static.values())).hexdigest()[:12]
+        return environment

@@ -1,0 +1,120 @@
+"""Serves pages: the one place that reads the session, checks forms, words refusals and sets the security headers."""
+
+import contextlib
+import hmac
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import Literal, TypeAlias
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from foundation.api import Problem
+from foundation.authentication import NotAuthenticated
+from foundation.database import StoreUnavailable
+from waybill.console.forms import is_from_elsewhere, read_form
+from waybill.console.sessions import Session
+from waybill.console.visit import Site, Visit
+
+Handler: TypeAlias = Callable[[Visit], Awaitable[Response]]
+
+_PUBLIC_FORM_BYTES = 32 * 1024
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    method: Literal["GET", "POST"]
+    path: str
+    """Below /console."""
+    handler: Handler
+    again: Handler | None = None
+    """The page to show, with the reason and what was typed, if the handler refuses."""
+    public: bool = False
+
+
+def serve(site: Site, pages: Iterable[Page]) -> list[BaseRoute]:
+    paths: dict[str, dict[str, Page]] = defaultdict(dict)
+    for page in pages:
+        paths[f"/console{page.path}"][page.method] = page
+    return [Route(path, partial(_serve, site, each), methods=list(each), name=path) for path, each in paths.items()]
+
+
+async def _serve(site: Site, methods: Mapping[str, Page], request: Request) -> Response:
+    page, visit = methods["GET" if request.method == "HEAD" else request.method], Visit(site, request)
+    try:
+        response = await _answer(page, visit)
+    except Problem as problem:
+        response = _explain(visit, problem)
+    except StoreUnavailable as outage:
+        response = _explain(visit, Problem(503, str(outage)))
+    finally:
+        await visit.form.close()
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+async def _answer(page: Page, visit: Visit) -> Response:
+    if not page.public:
+        await _identify(visit)
+        if visit.signed_in is None:
+            return _to_sign_in(page, visit)
+        visit.site.api.count(visit.caller)
+    if not all(len(value) <= 512 and value.isprintable() for value in visit.request.path_params.values()):
+        raise Problem(404, "Nothing has that name.")
+    if page.method == "POST":
+        await _take_form(page, visit)
+    try:
+        return await page.handler(visit)
+    except Problem as problem:
+        visit.refusal = problem
+        if page.again:
+            with contextlib.suppress(Problem):
+                return await page.again(visit)
+        raise
+
+
+async def _identify(visit: Visit) -> None:
+    site, authenticator = visit.site, visit.site.api.authenticator
+    if not authenticator.required:
+        visit.signed_in, visit.form_token = await authenticator.authenticate({}), site.open_form_token
+    elif session := site.cookies.read(visit.request, Session):
+        with contextlib.suppress(NotAuthenticated):
+            headers = {"authorization": f"Bearer {session.credential}"}
+            visit.signed_in = await authenticator.authenticate(headers, id_token=session.is_id_token)
+            visit.form_token = session.form_token
+
+
+def _to_sign_in(page: Page, visit: Visit) -> Response:
+    path, query = page.path.format_map(visit.request.path_params), visit.request.scope["query_string"].decode("latin-1")
+    wanted = (f"{path}?{query}" if query else path) if page.method == "GET" else ""
+    response = visit.go("/sign-in", next=wanted)
+    visit.site.cookies.clear(visit.request, response, Session)
+    return response
+
+
+async def _take_form(page: Page, visit: Visit) -> None:
+    if is_from_elsewhere(visit.request.headers, visit.site.base_url):
+        raise Problem(403, "This form was sent from another site, so nothing was done.")
+    visit.form = await read_form(visit.request, _PUBLIC_FORM_BYTES if page.public else visit.site.api.max_body)
+    if not page.public and not hmac.compare_digest(visit.typed("token").encode(), visit.form_token.encode()):
+        raise Problem(403, "This form is not from your current session, so nothing was done. Reload it and try again.")
+
+
+def _explain(visit: Visit, problem: Problem) -> Response:
+    visit.refusal = problem
+    return visit.show("error.html", title=HTTPStatus(problem.status).phrase.capitalize())

@@ -1,0 +1,90 @@
+"""One request to the console, and all that a page may do with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode
+
+from pydantic import ValidationError
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from foundation.api import Endpoint, Problem
+from foundation.api_routes import Api
+from foundation.callers import Caller
+from gateway.core import Gateway
+from waybill.console.oidc import Provider
+from waybill.console.rendering import Renderer
+from waybill.console.sessions import Cookies
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """What every visit works with."""
+
+    base_url: str
+    root: str
+    """The console's path as browsers see it, under any prefix."""
+    api: Api
+    endpoints: Mapping[str, Endpoint]
+    """By method and path below /api/v1, as in `GET /agents/{name}`."""
+    gateway: Gateway
+    providers: Mapping[str, Provider]
+    cookies: Cookies
+    open_form_token: str
+    """Under --no-auth there is no session to hold one."""
+    renderer: Renderer = field(default_factory=Renderer)
+
+
+@dataclass
+class Visit:
+    site: Site
+    request: Request
+    signed_in: Caller | None = None
+    form_token: str = ""
+    form: FormData = field(default_factory=FormData)
+    refusal: Problem | None = None
+    """Why the posted form was refused. The page is shown again with it."""
+
+    @property
+    def caller(self) -> Caller:
+        assert self.signed_in
+        return self.signed_in
+
+    async def call(self, route: str, given: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
+        """Runs one of the API's handlers as the caller. `given` is its query or its body, less any empty fields."""
+        endpoint = self.site.endpoints[route]
+        self.site.api.check_role(endpoint, self.caller, self.request.url.path)
+        offered = {**self.request.path_params, "caller": self.caller, **arguments}
+        filled = {name: value for name, value in (given or {}).items() if value != ""}
+        try:
+            for name, model in (("query", endpoint.query), ("body", endpoint.body)):
+                offered[name] = model and model.model_validate(filled)
+        except ValidationError as error:
+            raise Problem.invalid(error) from None
+        return await endpoint.handler(**{name: offered[name] for name in endpoint.parameters})
+
+    def may(self, route: str) -> bool:
+        """Whether the caller's role allows a route, so that a page offers only what can work."""
+        roles = self.site.endpoints[route].roles
+        return roles is None or self.caller.role in roles
+
+    def asked(self, *names: str) -> dict[str, str]:
+        return {name: self.request.query_params.get(name, "").strip() for name in names}
+
+    def typed(self, name: str) -> str:
+        """A form's field. Browsers send every line break as CRLF."""
+        value = self.form.get(name)
+        return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+
+    def url(self, path: str = "", **query: object) -> str:
+        filled = urlencode({name: value for name, value in query.items() if value})
+        return self.site.root + path + (f"?{filled}" if filled else "")
+
+    def go(self, path: str = "", **query: object) -> Response:
+        return RedirectResponse(self.url(path, **query), 303)
+
+    def show(self, template: str, **values: Any) -> Response:
+        html = self.site.renderer.render(template, visit=self, url=self.url, **values).encode(errors="replace")
+        return HTMLResponse(html, self.refusal.status, self.refusal.headers) if self.refusal else HTMLResponse(html)

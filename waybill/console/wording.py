@@ -1,0 +1,46 @@
+"""Values as people read them: the templates' filters."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+def duration(seconds: float) -> str:
+    for size, unit in _UNITS:
+        if seconds >= size:
+            return f"{seconds / size:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def relative(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for size, unit in (*_UNITS, (1, "s")):
+        if abs(seconds) >= max(size, 5):
+            return f"{int(seconds / size)} {unit} ago" if seconds > 0 else f"in {round(-seconds / size)} {unit}"
+    return "just now"
+
+
+def dollars(usd: float) -> str:
+    """Cents, and finer where a model's price needs it."""
+    whole, _, fraction = f"{usd:,.{2 if usd >= 1 else 4 if usd >= 0.001 else 6}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}" if noun else f"{number:,}"
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ").replace("-", " ")
+
+
+def as_json(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    each.__name__: each for each in (duration, relative, dollars, count, words, as_json)
+}
