@@ -33,7 +33,7 @@ class Upkeep:
         equipment.registry.on_change(self._agent_changed)
 
     def start(self) -> None:
-        self._background.every(min(60, max(1, self._retention / 10)) if self._retention else 60, self._prune)
+        self._background.every(min(60, max(1, self._retention / 10)), self._prune)
         self._background.every(30, self._end_removed, sooner=self._removal)
         self._background.every(min(30, self._equipment.limits.stall_seconds / 4), self._end_stalled)
 
@@ -57,9 +57,8 @@ class Upkeep:
 
     async def _prune(self) -> None:
         now = now_us()
-        if self._retention:
-            old = (tasks.c.updated_at < now - int(self._retention * MICRO)) & tasks.c.ended_at.is_not(None)
-            await self._delete(old)
+        old = tasks.c.updated_at < now - int(self._retention * MICRO)
+        await self._delete(old & tasks.c.ended_at.is_not(None))
         await self._until_none(partial(upkeep.delete_repeats, before=now - WINDOW_US))
         await self._database.write(partial(upkeep.delete_waits, before=now))
 

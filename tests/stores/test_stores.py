@@ -1,0 +1,56 @@
+"""What earlier releases stored opens, whole, in this one."""
+
+import contextlib
+import json
+import sqlite3
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import waybill.assembly  # noqa: F401 - declares every table
+from foundation.schema import metadata
+from tests.stores.keep import CONFIG, ENVIRONMENT, FOLDER, STREAM
+from tests.support.programs import ROOT
+from tests.support.scripted_agent import chunk, status
+from tests.support.server import Server, state_of, text_of
+
+REVISIONS = sorted(path.name.partition("_")[0] for path in (ROOT / "foundation/migrations/versions").glob("*.py"))
+
+
+async def test_the_migrations_build_exactly_the_declared_tables(database):
+    assert (
+        await database.read(lambda connection: compare_metadata(MigrationContext.configure(connection), metadata)) == []
+    )
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_store_from_each_release_opens_and_its_tasks_go_on(tmp_path, scripted_agent, revision):
+    kept = json.loads((FOLDER / f"{revision}.json").read_text())
+    server, key, tasks = Server(tmp_path, config=CONFIG, env=ENVIRONMENT), kept["key"], kept["tasks"]
+    server.data_dir.mkdir()
+    with contextlib.closing(sqlite3.connect(server.data_dir / "waybill.db")) as store:
+        store.executescript((FOLDER / f"{revision}.sql").read_text())
+    with server:
+        for name, task in tasks.items():
+            assert server.api("GET", f"/tasks/{task['id']}", key=key)["task"] == task
+            assert server.api("GET", f"/tasks/{task['id']}/export", key=key)["events"] == kept["events"][name]
+        tree = server.api("GET", f"/tasks/{tasks['asked']['id']}/tree", key=key)
+        assert ([child["reason"] for child in tree["children"]], tree["spent"]["usd"]) == (["check"], 0.25)
+        assert server.call("careful", "ListTasks", {"pageSize": 1}, key=key)["totalSize"] == 2
+        assert "task.approve" in {entry["action"] for entry in server.api("GET", "/audit")["entries"]}
+
+        hook = {"taskId": tasks["asked"]["id"], "id": "hook"}
+        assert server.call("supplier", "GetTaskPushNotificationConfig", hook, key=key)["token"] == "the-hooks-token"
+        server.call(
+            "supplier", "DeleteTaskPushNotificationConfig", hook, key=key
+        )  # Its port is somebody else's by now.
+        server.api("PATCH", "/agents/supplier", {"url": scripted_agent.url, "auth": None})
+        scripted_agent.on(STREAM, chunk("500 bolts"), status("completed"))
+        assert text_of(server.send("supplier", "500", key=key, taskId=tasks["asked"]["id"])) == "500 bolts"
+        assert scripted_agent.calls(STREAM)[0].params["message"]["taskId"] == "remote-task"
+        assert server.api("POST", f"/tasks/{tasks['held']['id']}/deny")["state"] == "rejected"
+        assert (
+            state_of(server.api("POST", f"/tasks/{tasks['withPerson']['id']}/finish", {"text": "Sorry."})["task"])
+            == "completed"
+        )
