@@ -2,13 +2,12 @@
 
 import io
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from waybill.cli import agents, audit, card, conformance, db, demo, keys, mcp, send, serve, tasks
 from waybill.cli.output import Failure, note, say
 from waybill.locations import SettingsError
 
@@ -50,13 +49,17 @@ def _options(
     pass
 
 
-for _name in ("serve", "demo", "send", "mcp", "conformance", "agents", "tasks", "keys", "audit", "card", "db"):
-    if find_spec(f"waybill.cli.{_name}"):
-        _module = import_module(f"waybill.cli.{_name}")
-        if hasattr(_module, "app"):
-            app.add_typer(_module.app, name=_name)
-        else:
-            app.command(_name)(_module.command)
+app.command("serve")(serve.command)
+app.command("demo")(demo.command)
+app.command("send")(send.command)
+app.command("mcp")(mcp.command)
+app.command("conformance")(conformance.command)
+app.add_typer(agents.app, name="agents")
+app.add_typer(tasks.app, name="tasks")
+app.add_typer(keys.app, name="keys")
+app.add_typer(audit.app, name="audit")
+app.add_typer(card.app, name="card")
+app.add_typer(db.app, name="db")
 
 
 def main() -> None:

@@ -62,6 +62,7 @@ def _announce(settings: "Settings") -> None:
     print_fields(
         {
             "  Public URL": settings.public_url,
+            "  Console": f"{settings.base_url}/console",
             "  MCP": f"{settings.base_url}/mcp",
             "  gRPC port": settings.grpc_port,
             "  Store": "PostgreSQL" if settings.database else settings.data_dir / locations.STORE,

@@ -17,6 +17,7 @@ from waybill.demo.buyer import Enquiry, ask_over_a2a, ask_over_mcp, report
 from waybill.demo.gateway import DemoGateway
 from waybill.demo.prices import price_server
 from waybill.demo.suppliers import supplier_app
+from waybill.locations import ADMIN_KEY
 
 SUPPLIERS = {
     "acme": ("Acme Fasteners", "Zinc-plated bolts, nuts and washers, from stock."),
@@ -89,6 +90,7 @@ def _suggest(gateway: DemoGateway, buyer: Client, best: Enquiry) -> None:
     say("  waybill send baltic 'Quote 2000 nuts'")
     say("  waybill tasks list")
     say(f"  waybill tasks show {best.task_id}")
+    say(f"The console is at {gateway.url}/console. Sign in with the key in {gateway.folder / ADMIN_KEY}", bold=True)
     say(f"An MCP host connects to {gateway.url}/mcp with the header", bold=True)
     say(f"  Authorization: Bearer {buyer.key}")
     say("Ctrl-C stops everything and deletes the data.")

@@ -16,6 +16,7 @@ from a2a_wire.server import http_routes
 from foundation.api import Problem
 from foundation.database import StoreUnavailable
 from waybill.assembly import Parts
+from waybill.assembly.console import console_routes
 
 
 def build_application(parts: Parts) -> Starlette:
@@ -37,7 +38,7 @@ def all_routes(parts: Parts) -> list[BaseRoute]:
     settings = parts.settings
 
     async def index(request: Request) -> Response:
-        links = {"agents": "/api/v1/agents", "mcp": "/mcp", "catalog": "/.well-known/ard.json", "ready": "/readyz"}
+        links = {"console": "/console", "agents": "/api/v1/agents", "mcp": "/mcp", "catalog": "/.well-known/ard.json"}
         links = {name: settings.base_url + path for name, path in links.items()}
         return JSONResponse({"name": "Waybill", "version": version("a2a-waybill"), **links})
 
@@ -55,6 +56,7 @@ def all_routes(parts: Parts) -> list[BaseRoute]:
         *http_routes(parts.gateway.directory, max_body=settings.limits.body_bytes, max_depth=settings.limits.nesting),
         *parts.mcp.routes,
         *parts.trust.serve(parts.endpoints),
+        *console_routes(parts),
         Route("/", index),
         Route("/healthz", healthy),
         Route("/readyz", ready),

@@ -19,6 +19,7 @@ from foundation.engines import StoreError
 from registry.search import ModelUnavailable
 from waybill.assembly import Parts, assemble
 from waybill.server.application import build_application
+from waybill.server.connection import HttpConnection
 from waybill.server.listening import BACKLOG, StartFailure
 from waybill.server.logs import configure_logs
 from waybill.settings import Settings
@@ -38,6 +39,7 @@ def run_worker(settings: Settings, listener: socket.socket, on_ready: Callable[[
 
 
 async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    gc.disable()  # What a start builds lives for ever, so collecting it would only slow the start.
     async with contextlib.AsyncExitStack() as stack:
         try:
             parts = await stack.enter_async_context(assemble(settings))
@@ -47,7 +49,9 @@ async def _run(settings: Settings, listener: socket.socket, on_ready: Callable[[
             raise StartFailure(" ".join(str(error).split())) from None
         stopping = _stop_on_signal()
         server = _HttpServer(_http_config(settings, build_application(parts)))
-        gc.freeze()  # What exists by now lives for ever, and every full collection would walk it again.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)  # A task's objects die by reference count: frequent passes find nothing.
+        gc.enable()
         async with asyncio.TaskGroup() as group:
             group.create_task(server.serve([listener]))
             on_ready()
@@ -66,7 +70,7 @@ class _HttpServer(uvicorn.Server):
 def _http_config(settings: Settings, application: ASGIApp) -> uvicorn.Config:
     return uvicorn.Config(
         application,
-        http="httptools",
+        http=HttpConnection,
         ws="none",
         lifespan="off",
         log_config=None,
