@@ -35,6 +35,18 @@ class Api:
             paths[endpoint.path][endpoint.method] = endpoint
         return [Route(path, partial(self._serve, each), methods=list(each), name=path) for path, each in paths.items()]
 
+    def count(self, caller: Caller) -> None:
+        """An admin is not counted: it must be able to act, above all under load."""
+        if not caller.is_admin and (wait := self.rates.take(caller.id)):
+            detail = "Too many requests. Wait as long as Retry-After says."
+            raise Problem(429, detail, headers={"Retry-After": str(math.ceil(wait))})
+
+    def check_role(self, endpoint: Endpoint, caller: Caller, path: str) -> None:
+        if endpoint.roles is not None and caller.role not in endpoint.roles:
+            self.audit.record(caller, "api.refuse", path, outcome="refused", method=endpoint.method)
+            needed = " or ".join(sorted(endpoint.roles))
+            raise Problem(403, f"This needs the role {needed}, and your credential has the role {caller.role}.")
+
     async def _serve(self, methods: Mapping[str, Endpoint], request: Request) -> Response:
         endpoint = methods["GET" if request.method == "HEAD" else request.method]
         try:
@@ -58,14 +70,8 @@ class Api:
         if endpoint.roles is None and self.authenticator.required and "authorization" not in request.headers:
             return None
         caller = await self.authenticator.authenticate(request.headers)
-        # An admin is not counted: it must be able to act, above all under load.
-        if not caller.is_admin and (wait := self.rates.take(caller.id)):
-            detail = "Too many requests. Wait as long as Retry-After says."
-            raise Problem(429, detail, headers={"Retry-After": str(math.ceil(wait))})
-        if endpoint.roles is not None and caller.role not in endpoint.roles:
-            self.audit.record(caller, "api.refuse", request.url.path, outcome="refused", method=endpoint.method)
-            needed = " or ".join(sorted(endpoint.roles))
-            raise Problem(403, f"This needs the role {needed}, and your credential has the role {caller.role}.")
+        self.count(caller)
+        self.check_role(endpoint, caller, request.url.path)
         return caller
 
     async def _arguments(self, endpoint: Endpoint, caller: Caller | None, request: Request) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from sqlalchemy import BigInteger, Column, Connection, Index, Integer, LargeBina
 
 from foundation.access.identities import callers
 from foundation.api import ApiModel, Line, from_time, to_time
+from foundation.background import Background
 from foundation.callers import Caller
-from foundation.database import Database, StoreUnavailable
+from foundation.database import Database
 from foundation.rates import RateLimiter
 from foundation.schema import metadata, now_us
 
@@ -122,13 +123,9 @@ class Audit:
         ]
         return AuditPage(entries=found, next=str(found[-1].id) if len(rows) > query.limit else None)
 
-    async def run(self) -> None:
-        while self._retention_us:
-            try:
-                await self.prune(now_us() - self._retention_us)
-            except StoreUnavailable:
-                log.debug("The audit log is pruned once the database is back.")
-            await asyncio.sleep(600)
+    def start(self, background: Background) -> None:
+        if self._retention_us:
+            background.every(600, lambda: self.prune(now_us() - self._retention_us))
 
     async def prune(self, before_us: int) -> None:
         while await self._database.write(partial(_prune, before_us)):

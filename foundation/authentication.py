@@ -38,8 +38,10 @@ class Authenticator:
         self._audit = audit
         self._base_url = base_url
 
-    async def authenticate(self, headers: Mapping[str, str], *, resource: str = "") -> Caller:
+    async def authenticate(self, headers: Mapping[str, str], *, resource: str = "", id_token: bool = False) -> Caller:
         """Header names are in lower case. `resource` is "/mcp" there, so that the challenge leads a host to sign in.
+
+        With `id_token`, a token must be an ID token for the console.
 
         Raises `NotAuthenticated`, or `StoreUnavailable` if a token is new and the database is down.
         """
@@ -64,7 +66,7 @@ class Authenticator:
             caller = key.caller
         else:
             try:
-                caller = await self._tokens.bearer_of(secret, digest)
+                caller = await self._tokens.bearer_of(secret, digest, id_token=id_token)
             except TokenRefused as refused:
                 raise self._refusal(str(refused), resource, None) from None
         self._revocations.hold(caller.credential_id)

@@ -6,14 +6,14 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 from urllib.parse import urlsplit
 
 from joserfc import jwt
 from joserfc.errors import ExpiredTokenError, InvalidKeyIdError, JoseError
 from joserfc.jwk import KeySet, import_key
 from joserfc.jws import JWSRegistry, extract_compact
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
 from foundation.callers import Role
 from foundation.outbound import FetchError, Outbound
@@ -34,13 +34,13 @@ _BY_RANK = (Role.ADMIN, Role.APPROVER, Role.PUBLISHER, Role.CALLER)
 
 
 class IssuerSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     url: str
     """The tokens' `iss`."""
     audience: list[str] = []
     """A token's `aud` must hold one of these. By default, the gateway's public URL or that of its /mcp."""
-    algorithms: list[Algorithm] = ["RS256", "PS256", "ES256", "ES384", "EdDSA", "Ed25519"]
+    algorithms: Annotated[list[Algorithm], Field(min_length=1)] = list(get_args(Algorithm))
     scopes: list[str] = []
     """What MCP hosts are told to ask for. A token must carry all of them."""
     caller_claim: str = "sub"
@@ -50,6 +50,10 @@ class IssuerSettings(BaseModel):
     default_role: Literal["caller", "none"] = "caller"
     agents_claim: str | None = None
     """The claim that lists the agents which a caller may use. Unset, it may use all."""
+    client_id: str | None = None
+    """Set, people can sign in to the console with this issuer."""
+    client_secret: SecretStr | None = None
+    client_scopes: list[str] = ["openid", "profile", "email"]
 
     @field_validator("url")
     @classmethod
@@ -89,11 +93,11 @@ class _Keys(BaseModel):
     keys: list[dict[str, Any]]
 
 
-def read_claims(settings: IssuerSettings, claims: Mapping[str, Any]) -> tuple[str, Rights]:
+def read_claims(settings: IssuerSettings, claims: Mapping[str, Any], *, scoped: bool = True) -> tuple[str, Rights]:
     name = _claim(claims, settings.caller_claim)
     if not (isinstance(name, str) and 0 < len(name) <= 256 and name.isprintable()):
         raise TokenRefused(f"The token's `{settings.caller_claim}` claim does not name a caller.")
-    if lacking := set(settings.scopes) - {*_words(claims.get("scope")), *_words(claims.get("scp"))}:
+    if scoped and (lacking := set(settings.scopes) - {*_words(claims.get("scope")), *_words(claims.get("scp"))}):
         raise TokenRefused(f"The token lacks the scope {' '.join(sorted(lacking))}.")
     held = {settings.roles.get(word) for word in _words(_claim(claims, settings.role_claim))}
     role = next((role for role in _BY_RANK if role in held), None)
@@ -115,7 +119,8 @@ class Issuer:
         self._keys: KeySet | None = None
         self._fetched_at = self._tried_at = -math.inf
 
-    async def verify(self, token: str) -> Bearer:
+    async def verify(self, token: str, *, id_token: bool = False) -> Bearer:
+        """An ID token is the console's: it is addressed to `client_id`, and carries no scopes."""
         try:
             if time.monotonic() > self._fetched_at + _FRESH_SECONDS and not (self._keys and self._fetching.locked()):
                 await self._refresh()
@@ -132,9 +137,10 @@ class Issuer:
         except (JoseError, ValueError, TypeError, KeyError, OverflowError):
             raise TokenRefused("The token's signature, algorithm or period of validity is not acceptable.") from None
         audience = claims.get("aud")
-        if not any(own in (audience if isinstance(audience, list) else [audience]) for own in self._audiences):
-            raise TokenRefused(f"The token is meant for another audience. Ask for one for {self._audiences[0]}.")
-        return Bearer(*read_claims(self.settings, claims), expires_at)
+        expected = [self.settings.client_id] if id_token else self._audiences
+        if not any(own in (audience if isinstance(audience, list) else [audience]) for own in expected if own):
+            raise TokenRefused(f"The token is meant for another audience. Ask for one for {expected[0]}.")
+        return Bearer(*read_claims(self.settings, claims, scoped=not id_token), expires_at)
 
     def _decode(self, token: str) -> dict[str, Any]:
         if self._keys is None or time.monotonic() > self._fetched_at + _STALE_SECONDS:

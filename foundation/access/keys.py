@@ -26,6 +26,7 @@ from sqlalchemy import (
 
 from foundation.access.identities import KEYS, callers, enrol
 from foundation.audit import Audit
+from foundation.background import Background
 from foundation.callers import Caller, Grant, Role
 from foundation.database import Database, StoreUnavailable
 from foundation.rates import RateLimiter
@@ -35,6 +36,7 @@ PREFIX = "wb_"
 
 _TOPIC = "keys"
 _SAVE_USE_SECONDS = 30
+_RELOAD_SECONDS = 30
 
 keys = Table(
     "keys",
@@ -201,30 +203,30 @@ class Keys:
                 self._keep(key)
         self.bind_pending()
 
-    async def run(self) -> None:
-        """Follows other nodes' changes, and saves bindings and last uses."""
-        try:
-            while True:
-                try:
-                    await asyncio.wait_for(self._wake.wait(), _SAVE_USE_SECONDS)
-                except TimeoutError:
-                    if self._database.shared:  # A connection that died in silence brings no signals.
-                        self._stale.add(None)
-                self._wake.clear()
-                stale, self._stale = self._stale, set()
-                try:
-                    if stale:
-                        await self.load(None if None in stale else list(filter(None, stale)))
-                    await self.save()
-                except StoreUnavailable:
-                    self._stale |= stale
-                    await asyncio.sleep(0.25)
-                    self._wake.set()
-        finally:
-            for timer in self._expiries.values():
-                timer.cancel()
+    def start(self, background: Background) -> None:
+        background.every(_SAVE_USE_SECONDS, self._catch_up, sooner=self._wake)
+        if self._database.shared:  # A connection that died in silence brings no signals.
+            background.every(_RELOAD_SECONDS, self.load)
 
-    async def save(self) -> None:
+    async def close(self) -> None:
+        for timer in self._expiries.values():
+            timer.cancel()
+        with contextlib.suppress(StoreUnavailable):
+            await self._save()
+
+    async def _catch_up(self) -> None:
+        """Follows other nodes' changes, and saves bindings and last uses."""
+        stale, self._stale = self._stale, set()
+        try:
+            if stale:
+                await self.load(None if None in stale else list(filter(None, stale)))
+            await self._save()
+        except StoreUnavailable:
+            self._stale |= stale
+            await asyncio.sleep(0.25)
+            self._wake.set()
+
+    async def _save(self) -> None:
         bindings, used = list(self._bindings), set(self._used)
         uses = [{"key": id, "at": key.last_used_at} for id in sorted(used) if (key := self._by_id.get(id))]
 

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from foundation.api import Problem
+from foundation.background import Background
 
 _GRACE_SECONDS = 0.25  # Lets a quick request finish, such as the one that revokes its own key.
 
@@ -46,11 +47,11 @@ class _Exchange:
 
 
 class Revocations:
-    def __init__(self) -> None:
+    def __init__(self, background: Background) -> None:
+        self._background = background
         self._listeners: list[Callable[[str], None]] = []
         self._current: ContextVar[_Exchange | None] = ContextVar("exchange", default=None)
         self._exchanges: dict[str, set[_Exchange]] = {}
-        self._ending: set[asyncio.Task[None]] = set()
 
     def listen(self, listener: Callable[[str], None]) -> None:
         self._listeners.append(listener)
@@ -64,10 +65,8 @@ class Revocations:
     def announce(self, credential_id: str) -> None:
         for listener in self._listeners:
             listener(credential_id)
-        if credential_id in self._exchanges:
-            task = asyncio.create_task(self._end(credential_id))
-            self._ending.add(task)
-            task.add_done_callback(self._ending.discard)
+        if held := self._exchanges.get(credential_id):
+            self._background.spawn(_end(list(held)))
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
@@ -87,11 +86,6 @@ class Revocations:
 
         return serve
 
-    async def close(self) -> None:
-        for task in self._ending:
-            task.cancel()
-        await asyncio.gather(*self._ending, return_exceptions=True)
-
     def _release(self, exchange: _Exchange) -> None:
         exchange.open = False
         if exchange.credential_id is not None:
@@ -100,7 +94,7 @@ class Revocations:
             if not held:
                 del self._exchanges[exchange.credential_id]
 
-    async def _end(self, credential_id: str) -> None:
-        held = list(self._exchanges.get(credential_id, ()))
-        await asyncio.sleep(_GRACE_SECONDS)
-        await asyncio.gather(*(exchange.end() for exchange in held), return_exceptions=True)
+
+async def _end(held: list[_Exchange]) -> None:
+    await asyncio.sleep(_GRACE_SECONDS)
+    await asyncio.gather(*(exchange.end() for exchange in held), return_exceptions=True)

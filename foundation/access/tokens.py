@@ -31,16 +31,18 @@ class Tokens:
         self._ended = ended
         self._verified: dict[bytes, _Verified] = {}
 
-    async def bearer_of(self, token: str, digest: bytes) -> Caller:
+    async def bearer_of(self, token: str, digest: bytes, *, id_token: bool = False) -> Caller:
+        if id_token:  # Remembered apart, so that it is never taken for an access token.
+            digest += b"id"
         if (known := self._verified.get(digest)) and time.time() < known.until:
             return known.caller
         issuer = self._by_url.get(claimed_issuer(token) or "")
         if issuer is None:
             raise TokenRefused("The credential is neither a key of this gateway nor a token from one of its issuers.")
-        bearer = await issuer.verify(token)
+        bearer = await issuer.verify(token, id_token=id_token)
         if known is None or not known.until or digest not in self._verified:
             caller_id = await self._database.write(partial(self._enrol, issuer.id, bearer))
-            caller = _caller(caller_id, bearer.name, bearer.rights, f"token-{digest[:12].hex()}")
+            caller = _caller(caller_id, bearer.name, bearer.rights, f"token-{digest[-12:].hex()}")
             if (known := self._verified.get(digest)) is None:
                 expiry = asyncio.get_running_loop().call_later(bearer.expires_at - time.time(), self._drop, digest)
                 known = self._verified[digest] = _Verified(caller, 0, expiry)

@@ -1,9 +1,8 @@
 """Builds what the other parts rely on: the vault, callers, the audit log and the way out."""
 
-import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 
 from pydantic import SecretStr
@@ -23,8 +22,9 @@ from foundation.api import Endpoint
 from foundation.api_routes import Api
 from foundation.audit import Audit
 from foundation.authentication import Authenticator
+from foundation.background import Background
 from foundation.callers import ADMIN
-from foundation.database import Database, StoreUnavailable
+from foundation.database import Database
 from foundation.outbound import Outbound
 from foundation.rates import RateLimiter
 from foundation.vault import Vault, open_vault
@@ -45,11 +45,13 @@ class Trust:
     outbound: Outbound
     audit: Audit
     rates: RateLimiter
-    serve: Callable[[Iterable[Endpoint]], list[BaseRoute]]
-    """Makes routes of every part's endpoints."""
+    api: Api
     middleware: list[Middleware]
     endpoints: list[Endpoint]
     routes: list[BaseRoute] = field(default_factory=list)
+
+    def serve(self, endpoints: Iterable[Endpoint]) -> list[BaseRoute]:
+        return self.api.routes(endpoints)
 
 
 @contextlib.asynccontextmanager
@@ -63,7 +65,8 @@ async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Tr
 
     audit = Audit(database, settings.audit)
     rates = RateLimiter(settings.limits.requests_per_second)
-    revocations = Revocations()
+    background = Background()
+    revocations = Revocations(background)
     keys = Keys(database, audit, revocations.announce)
     await keys.load()
 
@@ -74,9 +77,8 @@ async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Tr
         authenticator = Authenticator(admin_key, keys, tokens, revocations, audit, settings.base_url)
         erasure = Erasure(database, keys, tokens, audit)
         issuer_urls = [issuer.url for issuer in settings.issuers.values()]
-        background = [asyncio.create_task(keys.run(), name="keys"), asyncio.create_task(audit.run(), name="audit")]
-        for task in background:
-            task.add_done_callback(_report)
+        keys.start(background)
+        audit.start(background)
         try:
             yield Trust(
                 vault,
@@ -86,7 +88,7 @@ async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Tr
                 outbound,
                 audit,
                 rates,
-                serve=Api(authenticator, audit, rates, settings.limits.body_bytes).routes,
+                api=Api(authenticator, audit, rates, settings.limits.body_bytes),
                 middleware=[Middleware(local_only if settings.no_auth else revocations.middleware)],
                 endpoints=[
                     *key_endpoints(keys),
@@ -96,12 +98,9 @@ async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Tr
                 ],
             )
         finally:
-            for task in background:
-                task.cancel()
-            await asyncio.gather(*background, revocations.close(), return_exceptions=True)
+            await background.close()
             tokens.close()
-            with contextlib.suppress(StoreUnavailable):
-                await keys.save()
+            await keys.close()
 
 
 def _given(name: str, secret: SecretStr | None) -> str | None:
@@ -109,8 +108,3 @@ def _given(name: str, secret: SecretStr | None) -> str | None:
     if 0 < len(text) < _GUESSABLE:
         log.warning("%s is short enough to be guessed. Use the output of `openssl rand -base64 32`.", name)
     return text or None
-
-
-def _report(task: asyncio.Task[None]) -> None:
-    if not task.cancelled() and task.exception():
-        log.critical("The %s task has stopped. Restart the gateway.", task.get_name(), exc_info=task.exception())
