@@ -45,6 +45,11 @@ class Cluster:
         shutil.rmtree(self._folder)
 
     @property
+    def pid(self):
+        """The postmaster's, while it runs. Every other process of the cluster is its child."""
+        return self._process.pid
+
+    @property
     def logs(self):
         return (self._folder / "log").read_text()
 
