@@ -1,4 +1,4 @@
-"""CPU per task and per streamed event, for each peer in the same run.
+"""What a task, an event and an open stream cost in each peer, in one run: `python -m benchmarks.cost`.
 
 Peers take turns in each round, so that a busy moment of the machine falls on all of them. The median is reported.
 """
@@ -6,79 +6,119 @@ Peers take turns in each round, so that a busy moment of the machine falls on al
 import argparse
 import asyncio
 import contextlib
-import functools
 import json
 import statistics
-import time
+import sys
 from collections import defaultdict
+from pathlib import Path
 
-from benchmarks.loads import blocking_tasks, streamed_events
-from benchmarks.peers import PEERS, run_module
+from benchmarks.loads import blocking_tasks, held_streams, lasting, streamed_events
+from benchmarks.peers import PEERS
+from benchmarks.targets import NotInstalled, cpu_seconds, run_module
 from waybill.cli.output import print_table
+from waybill.server.listening import raise_open_file_limit
 
-# A measure's name, its load, and how many units make one round.
-MEASURES = {
-    "task": (blocking_tasks, 2_000),
-    "event-of-2000": (functools.partial(streamed_events, chunks=2_000), 20_000),
-    "event-of-20000": (functools.partial(streamed_events, chunks=20_000), 20_000),
+FIGURES = {
+    "task": "CPU per blocking task (µs)",
+    "database": "PostgreSQL's CPU per task (µs)",
+    "rate": "tasks a second",
+    "latency": "added latency (µs)",
+    "event-2000": "CPU per event, of 2,000 (µs)",
+    "event-20000": "CPU per event, of 20,000 (µs)",
+    "stream": "memory per held stream (KiB)",
+    "busy-latency": "a send while they are held (µs)",
+    "idle": "idle memory (MiB)",
+    "ready": "time until ready (ms)",
 }
 
 
-def measure(load, count, target):
-    cpu, wall = target.cpu_seconds(), time.perf_counter()
-    done = asyncio.run(load(target, count))
-    return (target.cpu_seconds() - cpu) / done * 1e6, done / (time.perf_counter() - wall)
+async def tasks(target, seconds):
+    pids = {"task": target.pid} | ({"database": target.database_pid} if target.database_pid else {})
+    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
+    took = await blocking_tasks(target, lasting(seconds))
+    cpu = {name: (cpu_seconds(pid) - before[name]) / len(took) * 1e6 for name, pid in pids.items()}
+    return cpu | {"rate": 32 / statistics.mean(took)}
 
 
-def run(peers, measures, rounds):
-    with contextlib.ExitStack() as stack:
-        agent = stack.enter_context(run_module("benchmarks.stub_agent"))
-        targets = {name: stack.enter_context(PEERS[name](agent.url)) for name in peers}
-        for name in measures:
-            load, count = MEASURES[name]
-            samples = defaultdict(list)
-            for target in targets.values():
-                measure(load, count // 10, target)  # To warm up.
-            for _ in range(rounds):
-                for peer, target in targets.items():
-                    samples[peer].append(measure(load, count, target))
-            for peer, taken in samples.items():
-                cpu, rate = zip(*taken, strict=True)
-                yield {
-                    "measure": name,
-                    "peer": peer,
-                    "cpuMicroseconds": statistics.median(cpu),
-                    "range": [min(cpu), max(cpu)],
-                    "perSecond": statistics.median(rate),
-                }
+async def latency(target, seconds):
+    return statistics.median(await blocking_tasks(target, lasting(seconds), connections=1)) * 1e6
+
+
+async def event(target, seconds, chunks):
+    before = target.cpu_seconds()
+    count = await streamed_events(target, lasting(seconds), chunks)
+    return (target.cpu_seconds() - before) / count * 1e6
+
+
+async def speed(target, agent, seconds):
+    figures = await tasks(target, seconds)
+    figures["latency"] = await latency(target, seconds / 2) - await latency(agent, seconds / 10)
+    for chunks in (2_000, 20_000) if target.streams else ():
+        figures[f"event-{chunks}"] = await event(target, seconds / 2, chunks)
+    return figures
+
+
+async def memory(target, streams):
+    """For a process that has done nothing yet, so that no memory freed by earlier work hides what a stream takes."""
+    figures = {"ready": target.ready_seconds * 1000, "idle": target.memory() / 2**20}
+    if target.streams and streams:
+        await streamed_events(target, range(3), chunks=1)
+        before = target.memory()
+        async with held_streams(target, streams):
+            figures["busy-latency"] = await latency(target, 2)
+            figures["stream"] = (target.memory() - before) / streams / 1024
+    return figures
+
+
+def run(peers, rounds, seconds, streams):
+    """Gives each figure's samples by peer. A peer that is not installed has none."""
+    samples = {peer: defaultdict(list) for peer in peers}
+
+    def keep(peer, figures):
+        print(peer, {name: round(value, 1) for name, value in figures.items()}, file=sys.stderr)
+        for name, value in figures.items():
+            samples[peer][name].append(value)
+
+    with run_module("benchmarks.stub_agent") as agent, contextlib.ExitStack() as stack:
+        for peer in peers:
+            with contextlib.suppress(NotInstalled), PEERS[peer](agent.url) as target:
+                keep(peer, asyncio.run(memory(target, streams)))
+        targets = {}
+        for peer in filter(samples.get, peers):
+            targets[peer] = target = stack.enter_context(PEERS[peer](agent.url))
+            keep(peer, asyncio.run(memory(target, streams=0)))
+            asyncio.run(blocking_tasks(target, lasting(1)))  # To warm up.
+        for _ in range(rounds):
+            for peer, target in targets.items():
+                keep(peer, asyncio.run(speed(target, agent, seconds)))
+    return samples
+
+
+def report(figures):
+    ran = [peer for peer in figures if figures[peer]]
+    rows = [
+        [title, *(f"{figures[peer][name]:,.0f}" if name in figures[peer] else "" for peer in ran)]
+        for name, title in FIGURES.items()
+    ]
+    print_table(["", *ran], [row for row in rows if any(row[1:])])
+    if missing := [peer for peer in figures if peer not in ran]:
+        print(f"Not installed, so left out: {', '.join(missing)}.")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["relay", "waybill"])
-    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=4, help="how long a round loads each peer with tasks")
+    parser.add_argument("--streams", type=int, default=5000, help="how many to hold open")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, for benchmarks.chart")
     options = parser.parse_args()
-    results = list(run(options.peers, options.measures, options.rounds))
+    raise_open_file_limit()
+    samples = run(options.peers, options.rounds, options.seconds, options.streams)
+    figures = {peer: {name: statistics.median(taken) for name, taken in of.items()} for peer, of in samples.items()}
+    report(figures)
     if options.json:
-        print(json.dumps(results))
-        return
-    first = {result["measure"]: result["cpuMicroseconds"] for result in reversed(results)}
-    print_table(
-        ["measure", "peer", "cpu (microseconds)", "range", f"to {options.peers[0]}", "per second"],
-        [
-            [
-                result["measure"],
-                result["peer"],
-                f"{result['cpuMicroseconds']:,.1f}",
-                "{:,.0f} to {:,.0f}".format(*result["range"]),
-                f"{result['cpuMicroseconds'] / first[result['measure']]:.1f}x",
-                f"{result['perSecond']:,.0f}",
-            ]
-            for result in results
-        ],
-    )
+        options.json.write_text(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":

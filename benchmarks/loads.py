@@ -1,12 +1,14 @@
-"""The work that is asked of a peer. Each load checks every reply, and gives how many units it did."""
+"""The work that is asked of a peer. Every load checks every reply."""
 
 import asyncio
+import contextlib
 import json
+import time
 import uuid
 
 import aiohttp
 
-from benchmarks.stub_agent import chunk_text
+from benchmarks.stub_agent import HOLD, chunk_text
 from tests.support.server import state_of, text_of, user_message
 
 
@@ -14,29 +16,36 @@ class WrongReply(Exception):
     pass
 
 
-async def blocking_tasks(target, count, connections=32):
-    remaining = iter(range(count))
+def lasting(seconds):
+    """Turns for a load, for this long. `range` gives a number of them."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        yield
+
+
+async def blocking_tasks(target, turns, connections=32):
+    """Gives the seconds that each task took."""
+    turns, took = iter(turns), []
 
     async def caller(session):
-        for _ in remaining:
-            text = f"task {uuid.uuid4()}"
-            async with session.post(target.url, json=_call("SendMessage", text)) as response:
-                reply = await response.json()
-            task = reply.get("result", {}).get("task")
+        for _ in turns:
+            text, began = f"task {uuid.uuid4()}", time.perf_counter()
+            task = (await call(session, target, "SendMessage", {"message": user_message(text)})).get("task")
+            took.append(time.perf_counter() - began)
             if not task or state_of(task) != "completed" or text_of(task) != text:
-                raise WrongReply(reply)
+                raise WrongReply(task)
 
-    async with _session(target) as session:
+    async with session_with(target) as session:
         await asyncio.gather(*(caller(session) for _ in range(connections)))
-    return count
+    return took
 
 
-async def streamed_events(target, count, chunks):
-    """Streams of `chunks` chunks, one after another, until there have been `count` chunks."""
-    streams, expected = max(count // chunks, 1), "".join(map(chunk_text, range(chunks)))
-    async with _session(target) as session:
-        for _ in range(streams):
-            async with session.post(target.url, json=_call("SendStreamingMessage", str(chunks))) as response:
+async def streamed_events(target, turns, chunks):
+    """A stream of `chunks` chunks for each turn, one after another. Gives the number of chunks."""
+    expected, count = "".join(map(chunk_text, range(chunks))), 0
+    async with session_with(target) as session:
+        for _ in turns:
+            async with _open_stream(session, target, str(chunks)) as response:
                 lines = (await response.read()).splitlines()
             events = [json.loads(line[5:]).get("result", {}) for line in lines if line.startswith(b"data:")]
             artifacts = [event["artifactUpdate"]["artifact"] for event in events if "artifactUpdate" in event]
@@ -45,12 +54,51 @@ async def streamed_events(target, count, chunks):
                 raise WrongReply(f"{len(artifacts)} chunks arrived, not the {chunks} that were sent: {lines[-3:]}")
             if not end or state_of(end) != "completed":
                 raise WrongReply(lines[-3:])
-    return streams * chunks
+            count += chunks
+    return count
 
 
-def _session(target):
-    return aiohttp.ClientSession(headers={"A2A-Version": "1.0"} | target.headers)
+@contextlib.asynccontextmanager
+async def held_streams(target, count):
+    """Keeps streams open whose tasks are at work. All of them must still be open at the end."""
+    turns, responses = iter(range(count)), []
+
+    async def caller(session):
+        for _ in turns:
+            responses.append(response := await _open_stream(session, target, HOLD))
+            line = b""
+            while not line.startswith(b"data:"):
+                if not (line := await response.content.readline()):
+                    raise WrongReply(f"A stream ended before its first event, with status {response.status}.")
+            if "task" not in json.loads(line[5:]).get("result", {}):
+                raise WrongReply(line)
+
+    async with session_with(target) as session:
+        await asyncio.gather(*(caller(session) for _ in range(32)))
+        yield
+        if ended := sum(bool(response.content.is_eof() or response.content.exception()) for response in responses):
+            raise WrongReply(f"{ended} of the {count} streams were not kept open.")
 
 
-def _call(method, text):
-    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": user_message(text)}}
+def session_with(target):
+    return aiohttp.ClientSession(
+        headers={"A2A-Version": "1.0"} | target.headers,
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=None),
+    )
+
+
+async def call(session, target, method, params):
+    async with session.post(target.url, json=_envelope(method, params)) as response:
+        reply = await response.json()
+    if "result" not in reply:
+        raise WrongReply(reply)
+    return reply["result"]
+
+
+def _open_stream(session, target, text):
+    return session.post(target.url, json=_envelope("SendStreamingMessage", {"message": user_message(text)}))
+
+
+def _envelope(method, params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}

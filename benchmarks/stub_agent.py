@@ -1,15 +1,20 @@
 """An A2A 1.0 agent that costs as little as it can, so that what stands in front of it is what gets measured.
 
 `SendMessage` completes a task whose artifact repeats the text. `SendStreamingMessage` takes a number as its text and
-streams that many chunks. Usage: python -m benchmarks.stub_agent PORT
+streams that many chunks, or `hold` and stays at work until the caller leaves.
+
+Usage: python -m benchmarks.stub_agent PORT
 """
 
+import asyncio
 import json
 import sys
 import uuid
 
 import uvloop
 from aiohttp import web
+
+HOLD = "hold"
 
 
 def chunk_text(number):
@@ -60,10 +65,13 @@ async def rpc(request):
     await response.prepare(request)
     for event in events(text):
         await response.write(f"data: {json.dumps(envelope | {'result': event})}\n\n".encode())
+        if text == HOLD:
+            await asyncio.Event().wait()
     return response
 
 
 if __name__ == "__main__":
     app = web.Application()
     app.add_routes([web.get("/.well-known/agent-card.json", card), web.post("/", rpc)])
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, print=None, loop=uvloop.new_event_loop())
+    options = {"access_log": None, "print": None, "handler_cancellation": True, "backlog": 4096}
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), loop=uvloop.new_event_loop(), **options)

@@ -1,7 +1,8 @@
 import pytest
 
-from benchmarks.loads import WrongReply, blocking_tasks, streamed_events
-from benchmarks.peers import Target, relay, run_module
+from benchmarks.loads import WrongReply, blocking_tasks, held_streams, streamed_events
+from benchmarks.peers import relay
+from benchmarks.targets import Target, run_module
 from tests.support.scripted_agent import chunk, status, task
 
 
@@ -9,8 +10,9 @@ async def test_the_loads_run_through_the_relay_and_the_gateway(server):
     with run_module("benchmarks.stub_agent") as agent, relay(agent.url) as floor:
         gateway = Target(server.agent_url(server.register(agent.url)), server.process.pid, server.headers())
         for target in (floor, gateway):
-            assert await blocking_tasks(target, 40) == 40
-            assert await streamed_events(target, 200, chunks=100) == 200
+            assert await streamed_events(target, range(2), chunks=100) == 200
+            async with held_streams(target, 5):
+                assert len(await blocking_tasks(target, range(40))) == 40
             assert target.cpu_seconds() > 0
 
 
@@ -19,6 +21,6 @@ async def test_a_wrong_answer_or_a_lost_chunk_stops_a_measurement(scripted_agent
     scripted_agent.on("SendStreamingMessage", task(), chunk("chunk 0 "), status("completed"))
     target = Target(scripted_agent.url, pid=0)
     with pytest.raises(WrongReply):
-        await blocking_tasks(target, 1)
+        await blocking_tasks(target, range(1))
     with pytest.raises(WrongReply):
-        await streamed_events(target, 2, chunks=2)
+        await streamed_events(target, range(1), chunks=2)
