@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from foundation.engines import READERS, StoreError
+from foundation.engines import READERS, StoreError, end_stalled_sessions
 from foundation.migrations import migrate
 from foundation.signals import Signals
 
@@ -26,6 +28,7 @@ Batch: TypeAlias = Callable[[Connection, list[Item]], Sequence[T | Exception]]
 
 _LARGEST_GROUP = 500
 _CONFLICTS = ("23505", "40001", "40P01")  # A key just taken, a serialization failure, a deadlock: another node's doing.
+_PAST_A_LIMIT = "54"  # The class of states for a statement or a row that is too large.
 _TRIES = 5
 
 
@@ -64,6 +67,9 @@ class Database:
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._waiting: list[_Write] = []
         self._committing: asyncio.Task[None] | None = None
+        self._group_began = 0.0
+        self._in_doubt = False
+        """A write may have been committed although it was reported as failed."""
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Self]:
@@ -73,12 +79,13 @@ class Database:
                 await asyncio.to_thread(migrate, self.engine)
             except DBAPIError as error:
                 raise StoreError(f"Cannot open the database {self.engine.url}: {error.orig}") from None
-            listening = asyncio.create_task(self.signals.run())
+            jobs = [asyncio.create_task(job()) for job in (self.signals.run, self._watch_writer) if self.shared]
             try:
                 yield self
             finally:
-                listening.cancel()
-                await asyncio.gather(listening, *filter(None, [self._committing]), return_exceptions=True)
+                for job in jobs:
+                    job.cancel()
+                await asyncio.gather(*jobs, *filter(None, [self._committing]), return_exceptions=True)
                 self._readers.shutdown()
                 self._writer.shutdown()
                 self.engine.dispose()
@@ -102,6 +109,11 @@ class Database:
         if self._committing is None:
             self._committing = asyncio.create_task(self._commit_waiting())
         return done
+
+    async def flush(self) -> None:
+        """Returns once every earlier write has been committed or refused, and its future's callbacks have run."""
+        with contextlib.suppress(StoreUnavailable):
+            await self.write_with(lambda _, items: items, None)  # A batch of its own comes last in its group.
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
@@ -141,6 +153,7 @@ class Database:
         try:
             while self._waiting:
                 group, self._waiting = self._waiting[:_LARGEST_GROUP], self._waiting[_LARGEST_GROUP:]
+                self._group_began = time.monotonic()
                 for write, result in await loop.run_in_executor(self._writer, self._commit, group):
                     if write.done.cancelled():
                         continue
@@ -148,8 +161,20 @@ class Database:
                         write.done.set_exception(result)
                     else:
                         write.done.set_result(result)
+                if self._in_doubt and self.available:
+                    self._in_doubt = False
+                    self.signals.missed()  # Other nodes were told of such a write, and this one was not.
         finally:
             self._committing = None
+
+    async def _watch_writer(self) -> None:
+        """All of a node's writes go through one connection, so one lock that is never let go would stop them all."""
+        while True:
+            await asyncio.sleep(0.5)
+            if self._committing and time.monotonic() - self._group_began > 1:
+                with contextlib.suppress(StoreUnavailable, DBAPIError):
+                    if await self.read(end_stalled_sessions):
+                        log.warning("Another node stopped in mid-write and held this one up. Its write was undone.")
 
     def _commit(self, group: list[_Write], tries: int = _TRIES) -> list[tuple[_Write, Any]]:
         batches: dict[Batch[Any, Any], list[_Write]] = defaultdict(list)
@@ -158,6 +183,8 @@ class Database:
         results: list[tuple[_Write, Any]] = []
         try:
             with self.engine.begin() as connection:
+                if not self.available and not self.shared:  # A group that changes nothing would prove nothing.
+                    connection.exec_driver_sql("PRAGMA user_version = 0")
                 for batch, writes in batches.items():
                     results += zip(writes, batch(connection, [write.item for write in writes]), strict=True)
         except Exception as error:
@@ -173,6 +200,7 @@ class Database:
         return results
 
     def _note_outage(self, error: Exception) -> None:
+        self._in_doubt |= getattr(error, "connection_invalidated", False)
         if self.available:
             log.error("The database refuses writes: %s", getattr(error, "orig", error))
             self.available = False
@@ -186,7 +214,13 @@ def _is_conflict(error: Exception) -> bool:
     return isinstance(error, DBAPIError) and getattr(error.orig, "sqlstate", None) in _CONFLICTS
 
 
+def _is_statements_fault(error: DBAPIError) -> bool:
+    """Drivers call these operational too, but waiting would not help, and the rest of the group is blameless."""
+    state = getattr(error.orig, "sqlstate", None) or ""
+    return state.startswith(_PAST_A_LIMIT) or getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR
+
+
 def _is_outage(error: Exception) -> bool:
-    if not isinstance(error, DBAPIError) or _is_conflict(error):
+    if not isinstance(error, DBAPIError) or _is_conflict(error) or _is_statements_fault(error):
         return False
     return error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)

@@ -5,13 +5,22 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 Durability: TypeAlias = Literal["power", "process"]
 """What an acknowledged write survives: a power cut, or only the death of the process."""
 
 READERS = 4
+
+_STALL = "'5s'"  # A node that is paused inside a transaction must lose its row locks before its lease runs out.
+_READ_ONLY = "25006"
+_END_STALLED = text(f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')
+    AND datname = current_database() AND usename = current_user AND starts_with(application_name, 'waybill')
+    AND state = 'active' AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval {_STALL}
+""")
 
 
 class StoreError(Exception):
@@ -48,17 +57,30 @@ def postgres_engine(database: str, durability: Durability = "power") -> Engine:
     # The time-outs make a vanished server an error, not a hang.
     patience = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
     engine = create_engine(
-        url.set(drivername="postgresql+psycopg", query=patience | dict(url.query)),
+        url.set(drivername="postgresql+psycopg", query={"application_name": "waybill"} | patience | dict(url.query)),
         pool_size=READERS + 1,
         hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        # A node that is paused inside a transaction must lose its row locks before its lease runs out.
-        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        connection.execute(f"SET idle_in_transaction_session_timeout = {_STALL}")
         if durability == "process":
             connection.execute("SET synchronous_commit = off")
         connection.commit()
 
+    @event.listens_for(engine, "handle_error")
+    def leave_read_only_server(context: ExceptionContext) -> None:
+        # A demoted primary, or a hosted database that is full. A new connection may find one that takes writes.
+        if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+            context.is_disconnect = True
+
     return engine
+
+
+def end_stalled_sessions(connection: Connection) -> int:
+    """Ends the PostgreSQL sessions of nodes that have stopped in mid-statement and hold others up. Gives how many.
+
+    The server's own time-out runs only between statements: not within a batch, nor while a result waits to be read.
+    """
+    return len(connection.execute(_END_STALLED).all())

@@ -37,9 +37,13 @@ class Signals:
                 payload = " ".join([self._sender, topic, *keys[start : start + _KEYS_PER_SIGNAL]])
                 connection.execute(select(func.pg_notify(_CHANNEL, payload)))
 
+    def missed(self) -> None:
+        """Has every listener read everything again."""
+        for topic in list(self._listeners):
+            self._tell(topic, [None])
+
     async def run(self) -> None:
-        if not self._shared:
-            return
+        """Listens until it is cancelled. For PostgreSQL only."""
         import psycopg
 
         address = self._url.set(drivername="postgresql").render_as_string(hide_password=False)
@@ -47,16 +51,19 @@ class Signals:
             try:
                 async with await psycopg.AsyncConnection.connect(address, autocommit=True) as connection:
                     await connection.execute(f"LISTEN {_CHANNEL}")
-                    for topic in list(self._listeners):
-                        self._tell(topic, [None])
+                    self.missed()
                     async for notice in connection.notifies():
-                        sender, topic, *keys = notice.payload.split(" ")
+                        sender, _, news = notice.payload.partition(" ")
                         if sender != self._sender:
+                            topic, *keys = news.split(" ")
                             self._tell(topic, keys)
-            except psycopg.OperationalError:
+            except psycopg.Error:
                 await asyncio.sleep(0.25)
 
     def _tell(self, topic: str, keys: Sequence[str | None]) -> None:
         for listener in self._listeners.get(topic, ()):
             for key in keys:
-                listener(key)
+                try:
+                    listener(key)
+                except Exception:  # This node would otherwise go deaf, to revoked keys as to everything else.
+                    log.exception("A listener to %r failed.", topic)

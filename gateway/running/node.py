@@ -55,6 +55,7 @@ class Node:
             runner.leave()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
+                await self._database.flush()  # A task that is being stored needs a runner to say that it is unsent.
                 while self._running:
                     await asyncio.wait(self._running)
         for running in self._running:
