@@ -1,0 +1,81 @@
+"""Usage: python -m benchmarks.faults sqlite|postgresql. It exits with 1 if a guarantee was broken."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.faults.balancer import find_nginx
+from benchmarks.faults.checker import check, count_unknown, outcome_of
+from benchmarks.faults.jobs import draw_jobs
+from benchmarks.faults.mishaps import POSTGRES_FAULTS, SQLITE_FAULTS, draw_faults
+from benchmarks.faults.run import PATIENCE, Run
+from benchmarks.faults.sabotage import SABOTAGE, sabotaged
+from benchmarks.faults.site import Site
+from tests.support.postgres import Cluster, find_postgres
+
+
+async def measure(site, folder, options):
+    faults = draw_faults(options.seed, options.faults, POSTGRES_FAULTS if site.cluster else SQLITE_FAULTS)
+    began = time.monotonic()
+
+    def tell(kind, started):
+        print(f"{time.monotonic() - began:5.0f} s, {started} tasks: {kind}", file=sys.stderr)
+
+    async with Run(site, draw_jobs(options.seed, options.tasks), options.seed, options.patience) as run:
+        await run.drive(faults, clients=options.clients, on_fault=tell)
+        evidence = await run.gather_evidence()
+    (folder / "evidence.json").write_text(json.dumps(evidence, default=vars))
+    stories, violations = evidence.stories, check(evidence)
+    print(f"{len(stories)} tasks and {run.mishaps.done.total()} faults in {time.monotonic() - began:.0f} s")
+    print("Faults:", dict(run.mishaps.done))
+    print("Calls that had to be repeated:", dict(run.network.troubles))
+    print("Outcomes:", dict(Counter(map(outcome_of, stories)).most_common()))
+    print("delivery_unknown: {} tasks, of which the agent had been sent {}".format(*count_unknown(evidence)))
+    print("Events and snapshots seen:", sum(len(each.events) for story in stories for each in story.sightings))
+    print("Webhook posts:", sum(len(story.posts) for story in stories))
+    if run.mishaps.exits:
+        seconds, codes = zip(*run.mishaps.exits, strict=True)
+        print(f"SIGTERM to exit: median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s, {set(codes)}")
+    print("Violations:", dict(Counter(violation.rule for violation in violations)) or "none")
+    for violation in violations[:50]:
+        print(f"  job {violation.job}, {violation.rule}: {violation.detail}")
+    return bool(violations)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", choices=["sqlite", "postgresql"])
+    parser.add_argument("--tasks", type=int, default=10_000)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--clients", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--patience", type=float, default=PATIENCE, help="seconds until a task counts as hanging")
+    parser.add_argument("--sabotage", choices=SABOTAGE, help="break this guarantee on purpose")
+    options = parser.parse_args()
+    if options.sabotage and options.store != "sqlite":
+        parser.error("--sabotage works on SQLite only.")
+    if options.tasks <= options.faults:
+        parser.error("There must be more tasks than faults.")
+    folder = Path(tempfile.mkdtemp(prefix="waybill-faults-"))
+    print(f"The logs and the evidence are kept in {folder}", file=sys.stderr)
+    with contextlib.ExitStack() as stack:
+        cluster = None
+        if options.store == "postgresql":
+            if not (programs := find_postgres()) or not find_nginx():
+                sys.exit("This run needs PostgreSQL and nginx.")
+            cluster = stack.enter_context(Cluster(programs, durable=True))
+        site = stack.enter_context(Site(folder, cluster))
+        if options.sabotage:
+            stack.enter_context(sabotaged(site.nodes[0], options.sabotage))
+        return asyncio.run(measure(site, folder, options))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

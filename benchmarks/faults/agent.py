@@ -1,0 +1,190 @@
+"""Three A2A 1.0 agents in one light process, which writes down everything it does before it says so.
+
+Only `idempotent` recognizes a repeated message: the others run whatever they are sent. A restart picks the tasks up
+from the diary, unless it is told to forget them. SIGUSR1 cuts every connection.
+Usage: python -m benchmarks.faults.agent PORT DIARY [forget]
+"""
+
+import asyncio
+import contextlib
+import json
+import signal
+import sys
+import uuid
+from collections import defaultdict
+from pathlib import Path
+
+from aiohttp import web
+
+from benchmarks.faults.evidence import COMPLETED, INPUT_REQUIRED, TERMINAL, WORKING, read_diary
+from benchmarks.faults.jobs import Job
+
+
+class Refusal(Exception):
+    """A JSON-RPC error's code and message."""
+
+
+class Agent:
+    def __init__(self, diary, *, forget):
+        self._tasks, self._jobs, self._firsts, self._taken = {}, {}, {}, set()
+        self._listeners = defaultdict(list)
+        self._working = {}
+        for note in read_diary(diary):
+            self._apply(note)
+        self._diary = diary.open("ab", buffering=0)
+        self._diary.write(b"\n")  # The last process may have died in mid-line.
+        if forget:
+            self._write(kind="forget", tasks=[key for key, job in self._jobs.items() if job.agent != "idempotent"])
+        for task_id, task in self._tasks.items():
+            if task["status"]["state"] == WORKING:
+                self._start(task_id)
+
+    async def card(self, request):
+        name = request.match_info["name"]
+        interface = {"url": f"http://{request.host}/{name}", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        card = {
+            "name": name,
+            "description": "Counts aloud.",
+            "version": "1.0.0",
+            "supportedInterfaces": [interface],
+            "capabilities": {"streaming": name != "polled"},
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": [{"id": "count", "name": "Count", "description": "Counts aloud.", "tags": ["count"]}],
+        }
+        return web.json_response(card)
+
+    async def rpc(self, request):
+        call = await request.json()
+        method, params, envelope = call["method"], call["params"], {"jsonrpc": "2.0", "id": call["id"]}
+        try:
+            if method in ("SendMessage", "SendStreamingMessage"):
+                result = await self._take(params["message"])
+            else:
+                result = {"task": self._find(params["id"])}
+            if method == "CancelTask":
+                self._cancel(params["id"])
+            if method == "SubscribeToTask" and result["task"]["status"]["state"] in TERMINAL:
+                raise Refusal(-32004, "The task has ended.")
+        except Refusal as refusal:
+            return web.json_response(envelope | {"error": dict(zip(["code", "message"], refusal.args, strict=True))})
+        if method in ("SendStreamingMessage", "SubscribeToTask"):
+            return await self._stream(request, envelope, result)
+        return web.json_response(envelope | {"result": result if method == "SendMessage" else result["task"]})
+
+    async def _take(self, message):
+        message_id, text, task_id = message["messageId"], message["parts"][0]["text"], message.get("taskId")
+        job = self._jobs[self._find(task_id)["id"]] if task_id else Job(**json.loads(text))
+        if job.agent == "idempotent" and message_id in self._taken:
+            task_id = task_id or self._firsts[message_id]
+        elif task_id and self._tasks[task_id]["status"]["state"] != INPUT_REQUIRED:
+            self._write(kind="unasked", job=job.number, message=message_id)
+            raise Refusal(-32004, "The task is not waiting for an answer.")
+        else:
+            kind, task_id = "answer" if task_id else "start", task_id or str(uuid.uuid4())
+            self._write(kind=kind, job=job.number, task=task_id, message=message_id, text=text)
+            if not job.direct:
+                self._start(task_id)
+        await asyncio.sleep(job.pause)
+        return {"message": _message(f"reply {task_id}")} if job.direct else {"task": self._tasks[task_id]}
+
+    def _find(self, task_id):
+        if task_id not in self._tasks:
+            raise Refusal(-32001, "There is no such task.")
+        return self._tasks[task_id]
+
+    def _cancel(self, task_id):
+        if self._tasks[task_id]["status"]["state"] in TERMINAL:
+            raise Refusal(-32002, "The task has ended.")
+        if work := self._working.pop(task_id, None):
+            work.cancel()
+        self._write(kind="status", task=task_id, status={"state": "TASK_STATE_CANCELED"})
+
+    def _start(self, task_id):
+        self._working[task_id] = asyncio.create_task(self._work(task_id))
+
+    async def _work(self, task_id):
+        task, job = self._tasks[task_id], self._jobs[task_id]
+        turns, last_heard = len(task["history"]), task["history"][-1]["messageId"]
+        while (done := sum(len(artifact["parts"]) for artifact in task["artifacts"])) < job.chunks * turns:
+            await asyncio.sleep(job.pause * 10)
+            self._write(kind="chunk", task=task_id, text=f"{last_heard[:8]}:{done} ")
+        asking = {"state": INPUT_REQUIRED, "message": _message("Shall I go on?")}
+        self._write(kind="status", task=task_id, status=asking if job.asks and turns == 1 else {"state": COMPLETED})
+        del self._working[task_id]
+
+    async def _stream(self, request, envelope, event):
+        response, news = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), asyncio.Queue()
+        listeners = self._listeners[event["task"]["id"]] if "task" in event else []
+        listeners.append(news)
+        with contextlib.suppress(ConnectionError):
+            while True:
+                (body,) = event.values()
+                goes_on = "artifact" in body or body.get("status", {}).get("state") == WORKING
+                line = f"data: {json.dumps(envelope | {'result': event})}\n\n".encode()
+                await response.prepare(request)
+                await response.write(line)
+                if not goes_on:
+                    break
+                event = await news.get()
+        listeners.remove(news)
+        return response
+
+    def _write(self, **note):
+        self._diary.write(json.dumps(note).encode() + b"\n")
+        if event := self._apply(note):
+            for news in self._listeners[note["task"]]:
+                news.put_nowait(event)
+
+    def _apply(self, note):
+        """Changes the tasks as the note says, and gives the event that tells of it."""
+        task_id = note.get("task")
+        task, ids = self._tasks.get(task_id), {"taskId": task_id, "contextId": task_id}
+        match note["kind"]:
+            case "start":
+                self._jobs[task_id], self._firsts[note["message"]] = Job(**json.loads(note["text"])), task_id
+                self._tasks[task_id] = {"id": task_id, "contextId": task_id, "artifacts": [], "history": []}
+                self._apply(note | {"kind": "answer"})
+                if self._jobs[task_id].direct:
+                    del self._tasks[task_id], self._jobs[task_id]
+            case "answer":
+                self._taken.add(note["message"])
+                task["history"].append(_message(note["text"], "ROLE_USER") | {"messageId": note["message"]})
+                task["status"] = {"state": WORKING}
+            case "chunk":
+                part, append = {"text": note["text"]}, bool(task["artifacts"])
+                task["artifacts"] = task["artifacts"] or [{"artifactId": "count", "parts": []}]
+                task["artifacts"][0]["parts"].append(part)
+                artifact = {"artifactId": "count", "parts": [part]}
+                return {"artifactUpdate": ids | {"artifact": artifact, "append": append}}
+            case "status":
+                task["status"] = note["status"]
+                return {"statusUpdate": ids | {"status": note["status"]}}
+            case "forget":
+                for forgotten in note["tasks"]:
+                    del self._tasks[forgotten], self._jobs[forgotten]
+        return None
+
+
+def _message(text, role="ROLE_AGENT"):
+    return {"messageId": str(uuid.uuid4()), "role": role, "parts": [{"text": text}]}
+
+
+async def serve(port, diary, forget):
+    agent, app = Agent(diary, forget=forget), web.Application()
+    app.add_routes([web.get("/{name}/.well-known/agent-card.json", agent.card), web.post("/{name}", agent.rpc)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+
+    def cut():
+        for connection in runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, cut)
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:] == ["forget"]))

@@ -1,0 +1,212 @@
+"""Judges the evidence of a run. It is pure, and shares no code with the gateway."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from benchmarks.faults.evidence import CANCELED, COMPLETED, INPUT_REQUIRED, TERMINAL, reason_of, state_in
+
+
+class Violation(NamedTuple):
+    rule: str
+    job: int | None
+    detail: str
+
+
+@dataclass
+class Work:
+    """What the agent did for one job."""
+
+    starts: list = field(default_factory=list)
+    """Its task id for each time that it ran the first message."""
+    answers: list = field(default_factory=list)
+    """The id of each follow-up that reached it, wanted or not."""
+    chunks: list = field(default_factory=list)
+    state: str | None = None
+    forgotten: bool = False
+
+
+def check(evidence):
+    work = _work_by_job(evidence.diary)
+    found = [Violation("hanging", None, f"task {task_id} is still open") for task_id in evidence.unfinished]
+    for story in evidence.stories:
+        number = story.job.number
+        found += [Violation(rule, number, detail) for rule, detail in _judge(story, work[number])]
+    return found
+
+
+def outcome_of(story):
+    if story.final is None:
+        return "direct reply" if story.reply else "none"
+    return reason_of(story.final) or story.final["status"]["state"].removeprefix("TASK_STATE_").lower()
+
+
+def count_unknown(evidence):
+    """How many tasks ended as `delivery_unknown`, and how many of those had in fact reached the agent."""
+    work = _work_by_job(evidence.diary)
+    unknown = [story for story in evidence.stories if outcome_of(story) == "delivery_unknown"]
+    arrived = [
+        work[story.job.number].answers if _was_asked(story) else work[story.job.number].starts for story in unknown
+    ]
+    return len(unknown), sum(map(bool, arrived))
+
+
+def _was_asked(story):
+    return any(state_in(event) == INPUT_REQUIRED for _, event in story.journal)
+
+
+def _judge(story, work):
+    yield from _run_once(work)
+    for error in story.errors:
+        yield "refused", str(error)
+    if story.gave_up:
+        yield "hanging", "the client gave up waiting"
+    if story.reply and not _is_reply(story.reply, work):
+        yield "unfaithful", "the direct reply is not the agent's"
+    if not story.task_id:
+        if not (story.reply or story.errors or story.gave_up):
+            yield "lost", "the message was answered with nothing"
+    elif story.final is None:
+        yield "lost", f"task {story.task_id} is gone"
+    elif story.final["status"]["state"] not in TERMINAL:
+        yield "hanging", f"task {story.task_id} is {story.final['status']['state']}"
+    else:
+        events = [event for _, event in story.journal]
+        views = _views(events)
+        yield from _journal_is_whole(story, views)
+        yield from _sightings_match(story, events, views)
+        yield from _posts_match(story, events)
+        yield from _ending_is_true(story, work)
+
+
+def _run_once(work):
+    if len(work.starts) > 1:
+        yield "run twice", f"the first message ran {len(work.starts)} times"
+    for message_id, times in Counter(work.answers).items():
+        if times > 1:
+            yield "run twice", f"answer {message_id} arrived {times} times"
+    if len(set(work.answers)) > 1:
+        yield "run twice", "the client was led to answer one question twice"
+
+
+def _journal_is_whole(story, views):
+    seqs = [seq for seq, _ in story.journal]
+    if seqs != list(range(1, len(seqs) + 1)):
+        yield _how_they_differ(seqs, range(1, max(seqs) + 1)), f"the journal's events are numbered {seqs}"
+    if not views or views[-1] != _view(story.final):
+        yield "lost", "the journal does not add up to the task"
+    if any(state in TERMINAL for state, _ in views[:-1]):
+        yield "reordered", "the journal goes on after the task's end"
+
+
+def _sightings_match(story, events, views):
+    """All that a client was shown is still in the journal, at the same place, and it was never taken back in time."""
+    reached = 1
+    for sighting in story.sightings:
+        last = sighting.after
+        for seq, event in sighting.events:
+            if last is not None and seq != last + 1:
+                yield "lost" if seq > last else "doubled", f"event {seq} came after {last}"
+            last = seq
+            if "task" in event and event["task"]["id"] != story.task_id:
+                yield "run twice", "a repeat was given another task"
+            elif "task" in event:
+                places = [place for place, view in enumerate(views, 1) if view == _view(event["task"])]
+                places = [place for place in places if seq in (None, place)]
+                if not places:
+                    yield "lost", f"the journal never passes through {_view(event['task'])}"
+                elif places[-1] < reached:
+                    yield "reordered", f"the task went back from event {reached} to {places[-1]}"
+                else:
+                    reached = min(place for place in places if place >= reached)
+            elif seq is not None:
+                if events[seq - 1 : seq] != [event]:
+                    yield "reordered" if event in events else "lost", f"event {seq} is not the one that was shown"
+                reached = max(reached, seq)
+
+
+def _posts_match(story, events):
+    """At least once and in order: a post is the next event, or one that the webhook has had."""
+    if not story.has_webhook:
+        return
+    had = 0
+    if story.job.webhook == "later":  # It is owed what follows the question.
+        states = [state_in(event) or "" for event in events]
+        had = next((place for place, state in enumerate(states, 1) if "INPUT_REQUIRED" in state), 0)
+        if story.final["status"]["state"] != COMPLETED:  # It may have ended before the webhook was there.
+            had = max(had, len(events) - 1) if story.posts else len(events)
+    for post in story.posts:
+        if events[had : had + 1] == [post]:
+            had += 1
+        elif post not in events[:had]:
+            yield "webhook", f"the post after event {had} is neither the next nor a repeat"
+            return
+    if had < len(events):
+        yield "webhook", f"it was sent {had} of {len(events)} events"
+
+
+def _ending_is_true(story, work):
+    (state, chunks), status, reason = _view(story.final), story.final["status"], reason_of(story.final)
+    if chunks != (theirs := tuple(work.chunks if state == COMPLETED else work.chunks[: len(chunks)])):
+        yield _how_they_differ(chunks, theirs), f"the task has {chunks}, and the agent {work.chunks}"
+    if state == COMPLETED:
+        if not (_is_reply(status.get("message"), work) if story.job.direct else work.state == COMPLETED):
+            yield "unfaithful", "the agent did not complete it so"
+    elif state == CANCELED and story.asked_to_cancel:
+        pass
+    elif not reason or not status.get("message"):  # This agent never fails a task itself.
+        yield "unexplained", f"it is {state} with no reason"
+    elif reason not in ("delivery_unknown", "agent_unreachable", "agent_lost_task"):
+        yield "unexplained", f"nothing in the run calls for {reason}: {status['message']['parts']}"
+    elif reason == "agent_lost_task" and not work.forgotten:
+        yield "unexplained", "the agent had not lost it"
+    elif reason == "agent_unreachable" and work.starts and "has not answered for" not in str(status["message"]):
+        yield "unexplained", "the caller was told that the message was not delivered, and it ran"
+
+
+def _how_they_differ(found, expected):
+    if len(set(found)) < len(found):
+        return "doubled"
+    return "reordered" if set(found) == set(expected) else "lost"
+
+
+def _is_reply(message, work):
+    return bool(message) and [part["text"] for part in message["parts"]] in [[f"reply {task}"] for task in work.starts]
+
+
+def _view(task):
+    """A task's state and chunks."""
+    return task["status"]["state"], tuple(p["text"] for each in task.get("artifacts", []) for p in each["parts"])
+
+
+def _views(events):
+    """The view after each event."""
+    state, chunks, views = None, (), []
+    for event in events:
+        if "task" in event:
+            state, chunks = _view(event["task"])
+        elif update := event.get("artifactUpdate"):
+            chunks = (*(chunks if update.get("append") else ()), *(p["text"] for p in update["artifact"]["parts"]))
+        else:
+            state = state_in(event)
+        views.append((state, chunks))
+    return views
+
+
+def _work_by_job(diary):
+    by_job, by_task = defaultdict(Work), {}
+    for note in diary:
+        match note["kind"]:
+            case "start":
+                by_task[note["task"]] = by_job[note["job"]]
+                by_job[note["job"]].starts.append(note["task"])
+            case "answer" | "unasked":
+                by_job[note["job"]].answers.append(note["message"])
+            case "chunk":
+                by_task[note["task"]].chunks.append(note["text"])
+            case "status":
+                by_task[note["task"]].state = note["status"]["state"]
+            case "forget":
+                for task_id in note["tasks"]:
+                    by_task[task_id].forgotten = True
+    return by_job

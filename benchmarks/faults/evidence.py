@@ -1,0 +1,70 @@
+"""What clients, webhooks and the agent saw. Tasks and events are kept as the A2A 1.0 JSON that they came in."""
+
+import contextlib
+import json
+from dataclasses import dataclass, field
+
+from benchmarks.faults.jobs import Job
+
+WORKING, INPUT_REQUIRED = "TASK_STATE_WORKING", "TASK_STATE_INPUT_REQUIRED"
+COMPLETED, CANCELED, FAILED = "TASK_STATE_COMPLETED", "TASK_STATE_CANCELED", "TASK_STATE_FAILED"
+TERMINAL = {COMPLETED, CANCELED, FAILED, "TASK_STATE_REJECTED"}
+
+
+@dataclass
+class Sighting:
+    """One answer from the gateway: a stream for as far as it got, or a single result."""
+
+    events: list = field(default_factory=list)
+    """Pairs of an SSE id, or None, and an event."""
+    after: int | None = None
+    """The Last-Event-ID that asked for it."""
+
+
+@dataclass
+class Story:
+    """Everything about one job, as seen from outside the gateway."""
+
+    job: Job
+    sightings: list = field(default_factory=list)
+    task_id: str = ""
+    reply: dict | None = None
+    errors: list = field(default_factory=list)
+    """Errors that a well-behaved client of a well-behaved agent has no reason to get."""
+    gave_up: bool = False
+    asked_to_cancel: bool = False
+    has_webhook: bool = False
+    posts: list = field(default_factory=list)
+    """What its webhook accepted."""
+    journal: list = field(default_factory=list)
+    """The task's events, replayed once the run is over, as pairs like a sighting's."""
+    final: dict | None = None
+    """The task, fetched once the run is over."""
+
+
+@dataclass
+class Evidence:
+    stories: list
+    diary: list
+    """The agent's notes."""
+    unfinished: list
+    """The ids of the tasks that the gateway still lists as open, whether or not a client knows of them."""
+
+
+def read_diary(path):
+    """A line that a kill cut short was never acted on."""
+    notes = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError):
+            notes.append(json.loads(line))
+    return notes
+
+
+def state_in(event):
+    """None for a chunk or a message."""
+    (body,) = event.values()
+    return body.get("status", {}).get("state")
+
+
+def reason_of(task):
+    return task.get("metadata", {}).get("waybill", {}).get("terminationReason")

@@ -1,0 +1,44 @@
+"""What each client sets out to do. A job travels as its first message's text, so the agent reads its part from it."""
+
+import random
+from dataclasses import dataclass
+
+AGENTS = ("streaming", "polled", "idempotent")
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    agent: str = "streaming"
+    style: str = "stream"
+    """How the client waits: `stream`, `block` or `poll`."""
+    chunks: int = 2
+    """In each turn."""
+    pause: float = 0
+    """Seconds before the agent's first reply, and ten times that before each chunk."""
+    asks: bool = False
+    direct: bool = False
+    """The agent answers with a message, and has no task."""
+    cancels: bool = False
+    webhook: str = ""
+    """When the client registers one: `first` with its message, or `later` at the question."""
+
+
+def draw_jobs(seed, count, first=0):
+    dice = random.Random(f"jobs {seed}")
+    return [_draw(number, dice) for number in range(first, first + count)]
+
+
+def _draw(number, dice):
+    asks = dice.random() < 0.25
+    return Job(
+        number,
+        agent=dice.choices(AGENTS, [5, 3, 2])[0],
+        style=dice.choices(["stream", "block", "poll"], [6, 3, 1])[0],
+        chunks=dice.randint(1, 4),
+        pause=dice.choice([0, 0.002, 0.01, 0.03]),
+        asks=asks,
+        direct=dice.random() < 0.08,
+        cancels=dice.random() < 0.08,
+        webhook=dice.choice(["first", "later"] if asks else ["first"]) if dice.random() < 0.12 else "",
+    )

@@ -1,0 +1,99 @@
+"""The faults. Each breaks something and mends it, and faults on different things overlap."""
+
+import asyncio
+import random
+import resource
+import signal
+import time
+from collections import Counter, defaultdict
+
+import psycopg
+
+from gateway.store.leases import LEASE_SECONDS
+
+_COMMON = ["kill", "sigterm", "pause", "cut_clients", "cut_agent", "restart_agent", "wipe_agent"]
+SQLITE_FAULTS = [*_COMMON, "fill_store"]
+POSTGRES_FAULTS = [*_COMMON, "restart_database", "crash_database", "cut_database"]
+
+
+def draw_faults(seed, count, kinds):
+    """Every kind once, in a shuffled order, and then again."""
+    dice, drawn = random.Random(f"faults {seed}"), []
+    while len(drawn) < count:
+        drawn += dice.sample(kinds, len(kinds))
+    return drawn[:count]
+
+
+class Mishaps:
+    def __init__(self, site, network, seed):
+        self.done = Counter()
+        self.exits = []
+        """The seconds that each SIGTERM took, and the exit code."""
+        self._site, self._network = site, network
+        self._dice = random.Random(f"mishaps {seed}")
+        self._busy = defaultdict(asyncio.Lock)
+
+    async def begin(self, kind, group):
+        """Waits until the fault's target is whole, and then sets the fault off in `group`."""
+        site = self._site
+        if kind in ("kill", "sigterm", "pause", "fill_store"):
+            target = self._dice.choice(site.nodes)
+        else:
+            target = site.agent if "agent" in kind else site.cluster if "database" in kind else self._network
+        waited = self._busy[target].locked()
+        await self._busy[target].acquire()
+        group.create_task(self._strike(kind, target, self._dice.uniform(0.2, 1) if waited else 0))
+
+    async def _strike(self, kind, target, delay):
+        await asyncio.sleep(delay)
+        await getattr(self, f"_{kind}")(target)
+        self.done[kind] += 1
+        self._busy[target].release()
+
+    async def _kill(self, node):
+        await asyncio.to_thread(node.kill)
+        await asyncio.to_thread(self._site.revive, node)
+
+    async def _sigterm(self, node):
+        began = time.monotonic()
+        code = await asyncio.to_thread(node.stop)
+        self.exits.append((time.monotonic() - began, code))
+        await asyncio.to_thread(self._site.revive, node)
+
+    async def _pause(self, node):
+        """On PostgreSQL, for long enough to lose its lease."""
+        node.pause()
+        await asyncio.sleep(LEASE_SECONDS + 3 if self._site.cluster else 1)
+        node.resume()
+
+    async def _fill_store(self, node):
+        before = resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (0, before[1]))
+        await asyncio.sleep(1)
+        resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, before)
+
+    async def _cut_clients(self, network):
+        network.cut()
+
+    async def _cut_agent(self, agent):
+        agent.process.send_signal(signal.SIGUSR1)
+
+    async def _restart_agent(self, agent, forget=False):
+        await asyncio.to_thread(agent.kill)
+        await asyncio.to_thread(agent.start, forget=forget)
+
+    async def _wipe_agent(self, agent):
+        await self._restart_agent(agent, forget=True)
+
+    async def _restart_database(self, cluster):
+        await asyncio.to_thread(cluster.restart)
+
+    async def _crash_database(self, cluster):
+        await asyncio.to_thread(cluster.restart, crash=True)
+
+    async def _cut_database(self, cluster):
+        async with await psycopg.AsyncConnection.connect(self._site.database, autocommit=True) as connection:
+            await connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+            )
