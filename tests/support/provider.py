@@ -1,7 +1,8 @@
 """An OAuth and OIDC provider in a process of its own, on authlib's server.
 
 It grants RFC 9068 access tokens to any client whose secret is `CLIENT_SECRET`. The test holds its signing keys too,
-so `token(...)` can make the tokens that no honest grant would give.
+so `token(...)` can make the tokens that no honest grant would give. At /authorize it signs anyone in, by authorization
+code with PKCE, with the `sub` and `groups` that they type.
 """
 
 import json
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx2
 from joserfc import jwt
@@ -21,6 +23,7 @@ from tests.support.waiting import PATIENCE, wait_for
 
 CLIENT_SECRET = "planted-client-secret-5d1c"
 AUDIENCE = "urn:example:gateway"
+_SIGN_IN = '<form method="post"><label>Subject<input name="sub"></label><button>Continue</button></form>'
 
 
 def new_key(kid=None):
@@ -75,6 +78,67 @@ class Provider:
         return (self.folder / "requests").read_text().split().count(path)
 
 
+class _User(NamedTuple):
+    sub: str
+    groups: list
+
+    def get_user_id(self):
+        return self.sub
+
+
+def _code_grant(url):
+    """The authorization code grant, and the extensions that check PKCE and add the ID token."""
+    from authlib.oauth2.rfc6749.grants import AuthorizationCodeGrant
+    from authlib.oauth2.rfc7636 import CodeChallenge
+    from authlib.oidc.core import AuthorizationCodeMixin, OpenIDCode, UserInfo
+
+    codes = {}
+
+    class Code(AuthorizationCodeMixin):
+        def __init__(self, code, user, asked):
+            self.code, self.user, self.asked = code, user, asked
+            self.code_challenge, self.code_challenge_method = asked["code_challenge"], asked["code_challenge_method"]
+
+        def get_redirect_uri(self):
+            return self.asked["redirect_uri"]
+
+        def get_scope(self):
+            return self.asked["scope"]
+
+        def get_nonce(self):
+            return self.asked["nonce"]
+
+        def get_auth_time(self):
+            return None
+
+    class Grant(AuthorizationCodeGrant):
+        def save_authorization_code(self, code, request):
+            codes[code] = Code(code, request.user, dict(request.payload.data))
+
+        def query_authorization_code(self, code, client):
+            return codes.get(code)
+
+        def delete_authorization_code(self, authorization_code):
+            del codes[authorization_code.code]
+
+        def authenticate_user(self, authorization_code):
+            return authorization_code.user
+
+    class IdToken(OpenIDCode):
+        DEFAULT_ALGORITHM = "ES256"
+
+        def exists_nonce(self, nonce, request):
+            return False
+
+        def get_client_claims(self, client):
+            return {"iss": url}
+
+        def generate_user_info(self, user, scope, claims=None):
+            return UserInfo(user._asdict())
+
+    return Grant, [CodeChallenge(), IdToken(require_nonce=True)]
+
+
 def serve(port, folder):
     from authlib.integrations.flask_oauth2 import AuthorizationServer
     from authlib.oauth2.rfc6749 import ClientMixin
@@ -104,6 +168,12 @@ def serve(port, folder):
         def check_grant_type(self, grant_type):
             return True
 
+        def check_response_type(self, response_type):
+            return response_type == "code"
+
+        def check_redirect_uri(self, redirect_uri):
+            return redirect_uri.endswith("/console/sign-in/callback")
+
     class Grant(ClientCredentialsGrant):
         TOKEN_ENDPOINT_AUTH_METHODS = methods
 
@@ -117,6 +187,7 @@ def serve(port, folder):
     app = Flask(__name__)
     server = AuthorizationServer(app, Client, lambda token, request: None, keys)
     server.register_grant(Grant)
+    server.register_grant(*_code_grant(url))
     server.register_token_generator("default", Generator(url, "ES256", server=server))
 
     @app.before_request
@@ -132,9 +203,17 @@ def serve(port, folder):
             "token_endpoint": f"{url}/token",
             "authorization_endpoint": f"{url}/authorize",
             "response_types_supported": ["code"],
-            "grant_types_supported": ["client_credentials"],
+            "grant_types_supported": ["client_credentials", "authorization_code"],
             "token_endpoint_auth_methods_supported": methods,
         }
+
+    @app.route("/authorize", methods=["GET", "POST"])
+    def authorize():
+        grant = server.get_consent_grant()
+        if request.method == "GET":
+            return _SIGN_IN
+        user = _User(request.form["sub"], request.form.getlist("groups")) if "sub" in request.form else None
+        return server.create_authorization_response(grant_user=user, grant=grant)
 
     app.get("/keys", endpoint="keys")(lambda: keys().as_dict(private=False))
     app.post("/token", endpoint="token")(lambda: server.create_token_response())

@@ -63,7 +63,7 @@ def read(task: Task, base_url: str) -> Said:
     shown = messages[:1] + messages[1:][1 - _MOST_BLOCKS :]
     return Said(
         [block(f"m{number}", _speaker(message), message.parts) for number, message in shown],
-        [block(f"a{number}", each.name[:200] or "Artifact", each.parts) for number, each in artifacts[:_MOST_BLOCKS]],
+        [block(f"a{number}", each.name[:200], each.parts) for number, each in artifacts[:_MOST_BLOCKS]],
         left_out=len(messages) - len(shown) + len(artifacts[_MOST_BLOCKS:]),
     )
 

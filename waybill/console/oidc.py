@@ -87,10 +87,8 @@ class Provider:
     def _client(self, found: _Discovery) -> "AsyncOAuth2Client":
         from authlib.integrations.httpx_client import AsyncOAuth2Client
 
-        secret, takes_basic = (
-            self._settings.client_secret,
-            "client_secret_basic" in found.token_endpoint_auth_methods_supported,
-        )
+        secret = self._settings.client_secret
+        takes_basic = "client_secret_basic" in found.token_endpoint_auth_methods_supported
         return AsyncOAuth2Client(
             self._settings.client_id,
             secret.get_secret_value() if secret else None,

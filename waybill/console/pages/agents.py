@@ -71,5 +71,6 @@ async def act(visit: Visit) -> Response:
 
 
 def _switches(visit: Visit) -> dict[str, bool | str]:
-    switches = {name: bool(visit.typed(name)) for name in ("approval", "pinned", "disabled")}
+    offered = ("approval", "disabled", "pinned") if visit.caller.is_admin else ("approval", "disabled")
+    switches = {name: bool(visit.typed(name)) for name in offered}
     return {**switches, "visibility": "public" if visit.typed("public") else "internal"}
