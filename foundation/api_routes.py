@@ -43,19 +43,32 @@ class Api:
 
     def check_role(self, endpoint: Endpoint, caller: Caller, path: str) -> None:
         if endpoint.roles is not None and caller.role not in endpoint.roles:
-            self.audit.record(caller, "api.refuse", path, outcome="refused", method=endpoint.method)
+            self._note_refusal(endpoint, caller, path)
             needed = " or ".join(sorted(endpoint.roles))
             raise Problem(403, f"This needs the role {needed}, and your credential has the role {caller.role}.")
+
+    async def run(self, endpoint: Endpoint, caller: Caller | None, path: str, arguments: Mapping[str, Any]) -> Any:
+        """Calls the handler, and audits what it forbids."""
+        try:
+            return await endpoint.handler(**arguments)
+        except Problem as problem:
+            if problem.status == 403:
+                self._note_refusal(endpoint, caller, path)
+            raise
+
+    def _note_refusal(self, endpoint: Endpoint, caller: Caller | None, path: str) -> None:
+        self.audit.record(caller, "api.refuse", path, outcome="refused", method=endpoint.method)
 
     async def _serve(self, methods: Mapping[str, Endpoint], request: Request) -> Response:
         endpoint = methods["GET" if request.method == "HEAD" else request.method]
         try:
             caller = await self._admit(endpoint, request)
-            result = await endpoint.handler(**await self._arguments(endpoint, caller, request))
+            arguments = await self._arguments(endpoint, caller, request)
+            result = await self.run(endpoint, caller, request.scope["path"], arguments)
         except Problem as problem:
             return problem.response()
         except NotAuthenticated as refused:
-            return Problem(401, refused.message, headers={"WWW-Authenticate": refused.challenge}).response()
+            return Problem(refused.status, refused.message, headers={"WWW-Authenticate": refused.challenge}).response()
         except StoreUnavailable as outage:
             return Problem(503, str(outage), headers={"Retry-After": "1"}).response()
         except ClientDisconnect:

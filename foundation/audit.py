@@ -26,7 +26,8 @@ Fact: TypeAlias = str | float | bool | Sequence[str] | None
 
 _ANONYMOUS_PER_SECOND = 10
 _ROWS_PER_PRUNE = 1000
-_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+# What no database takes, and a key that somebody has put where a name or an id belongs.
+_LEFT_OUT = re.compile(r"[\x00\ud800-\udfff]|wb_[\w-]{43}")
 
 # Callers appear by id alone, so erasing one takes its name out of the whole record.
 entries = Table(
@@ -146,10 +147,10 @@ def _row(caller: Caller | None, action: str, target: str, outcome: str, facts: d
         "caller_id": caller.id if caller else None,
         "credential_id": caller.credential_id if caller else None,
         "action": action,
-        "target": _UNSTORABLE.sub("?", target[:256]),
+        "target": _LEFT_OUT.sub("?", target[:256]),
         "outcome": outcome,
         "facts": json.dumps(
-            {name: _UNSTORABLE.sub("?", fact[:256]) if isinstance(fact, str) else fact for name, fact in facts.items()}
+            {name: _LEFT_OUT.sub("?", fact[:256]) if isinstance(fact, str) else fact for name, fact in facts.items()}
         ).encode(),
     }
 

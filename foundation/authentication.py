@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from foundation.access.issuers import TokenRefused
+from foundation.access.issuers import ScopeLacking, TokenRefused
 from foundation.access.keys import PREFIX, Keys, digest_of
 from foundation.access.revocation import Revocations
 from foundation.access.tokens import Tokens
@@ -13,14 +13,17 @@ from foundation.callers import ADMIN, Caller
 from foundation.schema import now_us
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+_LACKS_SCOPE = "insufficient_scope"
 
 
 class NotAuthenticated(Exception):
-    def __init__(self, message: str, challenge: str) -> None:
+    def __init__(self, message: str, challenge: str, status: int = 401) -> None:
         super().__init__(message)
         self.message = message
         self.challenge = challenge
         """The value of `WWW-Authenticate`."""
+        self.status = status
+        """403 for a token that lacks a scope (RFC 6750, 3.1)."""
 
 
 class Authenticator:
@@ -52,7 +55,7 @@ class Authenticator:
             message = (
                 "Send a key or token as `Authorization: Bearer …`. An admin makes keys with `waybill keys create`."
             )
-            raise self._refusal(message, resource, None, presented=False)
+            raise self._refusal(message, resource, None, error=None)
         digest = digest_of(secret)
         if hmac.compare_digest(digest, self._admin):
             return ADMIN
@@ -67,6 +70,8 @@ class Authenticator:
         else:
             try:
                 caller = await self._tokens.bearer_of(secret, digest, id_token=id_token)
+            except ScopeLacking as refused:
+                raise self._refusal(str(refused), resource, None, error=_LACKS_SCOPE) from None
             except TokenRefused as refused:
                 raise self._refusal(str(refused), resource, None) from None
         self._revocations.hold(caller.credential_id)
@@ -90,13 +95,13 @@ class Authenticator:
         self._revocations.listen(callback)
 
     def _refusal(
-        self, message: str, resource: str, known: Caller | None, *, presented: bool = True
+        self, message: str, resource: str, known: Caller | None, *, error: str | None = "invalid_token"
     ) -> NotAuthenticated:
         facts = {"callerId": known.id, "credentialId": known.credential_id} if known else {}
         self._audit.record(None, "auth.refuse", resource, outcome="refused", reason=message.partition(". ")[0], **facts)
-        parameters = ['realm="waybill"', *(['error="invalid_token"'] if presented else [])]
+        parameters = ['realm="waybill"', *([f'error="{error}"'] if error else [])]
         if self._tokens.issuers:
             parameters.append(f'resource_metadata="{self._base_url}{RESOURCE_METADATA}{resource}"')
         if self.scopes:
             parameters.append(f'scope="{" ".join(self.scopes)}"')
-        return NotAuthenticated(message, f"Bearer {', '.join(parameters)}")
+        return NotAuthenticated(message, f"Bearer {', '.join(parameters)}", 403 if error == _LACKS_SCOPE else 401)

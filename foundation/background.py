@@ -10,6 +10,8 @@ from foundation.database import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
+_SECONDS_AFTER_OUTAGE = 0.25
+
 
 class Background:
     def __init__(self) -> None:
@@ -23,6 +25,10 @@ class Background:
     def every(self, seconds: float, job: Callable[[], Awaitable[Any]], *, sooner: asyncio.Event | None = None) -> None:
         """Runs `job` now, and again after each pause or when `sooner` is set. A round that fails stops no later one."""
         self.spawn(_repeat(seconds, job, sooner or asyncio.Event()))
+
+    def when(self, asked: asyncio.Event, job: Callable[[], Awaitable[Any]]) -> None:
+        """Runs `job` each time that `asked` is set. A run that meets an outage of the store is soon tried again."""
+        self.spawn(_answer(asked, job))
 
     async def close(self) -> None:
         for job in self._jobs:
@@ -45,6 +51,18 @@ async def _repeat(seconds: float, job: Callable[[], Awaitable[Any]], sooner: asy
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await sooner.wait()
+
+
+async def _answer(asked: asyncio.Event, job: Callable[[], Awaitable[Any]]) -> None:
+    while await asked.wait():
+        asked.clear()
+        try:
+            await job()
+        except StoreUnavailable:
+            await asyncio.sleep(_SECONDS_AFTER_OUTAGE)
+            asked.set()
+        except Exception as error:
+            _report(error)
 
 
 def _report(error: BaseException) -> None:

@@ -25,20 +25,20 @@ REVEAL = {"reveal": True}
 
 Location: TypeAlias = Literal["header", "query", "cookie"]
 
-_STARS = "**********"
+STARS = "**********"
 _FIELD_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}$"
 
 
 def _read_secret(value: Any, read: ValidatorFunctionWrapHandler) -> Any:
     if isinstance(value, dict):
         raise ValueError("give the secret itself: only the config file may name { env = … } or { file = … }")
-    if value == _STARS:
+    if value == STARS:
         raise ValueError("this is how a hidden secret is shown: give the secret itself, or leave the field out")
     return read(value)
 
 
 def _write_secret(secret: SecretStr, info: SerializationInfo) -> str:
-    return secret.get_secret_value() if info.context == REVEAL else _STARS
+    return secret.get_secret_value() if info.context == REVEAL else STARS
 
 
 def _one_line(secret: SecretStr) -> SecretStr:

@@ -88,13 +88,13 @@ class ConfiguredAgents:
             )
         except Taken:
             return False
-        self._audit.record(None, "agent.register", name, agent_id=record.id, source="config")
+        self._audit.record(None, "agent.register", name, agentId=record.id, source="config")
         return True
 
     async def _change(self, record: AgentRecord, change: Change) -> None:
         before, after = await self._registry.update(record.id, change)
         if after is not before:
-            self._audit.record(None, "agent.change", record.name, agent_id=record.id, source="config")
+            self._audit.record(None, "agent.change", record.name, agentId=record.id, source="config")
 
     async def _try(self, record: AgentRecord, *, first: bool = False) -> None:
         if record.settings.disabled:

@@ -10,8 +10,8 @@ from typing import Protocol, TypeAlias
 
 from a2a_wire.agent import Agent
 from a2a_wire.errors import AgentNotFound, Unavailable
+from foundation.background import Background
 from foundation.callers import Caller
-from foundation.database import StoreUnavailable
 from foundation.outbound import HttpClient, Outbound
 from registry.finder import Finder
 from registry.policy import manages
@@ -175,19 +175,20 @@ class Registry:
         known = {agent_id: record.revision for agent_id, record in self._by_id.items()}
         self._take(await self._store.load([each for each, revision in stored.items() if revision > known.get(each, 0)]))
 
-    async def run(self) -> None:
+    def start(self, background: Background) -> None:
         """Follows the other nodes' changes."""
-        while await self._signalled.wait():
-            self._signalled.clear()
-            stale, self._stale = self._stale, set()
-            try:
-                if None in stale:
-                    await self.catch_up()
-                else:
-                    self._take(await self._store.load(list(filter(None, stale))))
-            except StoreUnavailable:
-                await asyncio.sleep(0.25)
-                self._mark_stale(None)
+        background.when(self._signalled, self._load_stale)
+
+    async def _load_stale(self) -> None:
+        stale, self._stale = self._stale, set()
+        try:
+            if None in stale:
+                await self.catch_up()
+            else:
+                self._take(await self._store.load(list(filter(None, stale))))
+        except Exception:
+            self._stale.add(None)
+            raise
 
     def _mark_stale(self, agent_id: str | None) -> None:
         self._stale.add(agent_id)

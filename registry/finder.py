@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from foundation.background import Background
 from registry.records import AgentRecord
 from registry.search import Hit, Search
 
@@ -26,10 +27,8 @@ class Finder:
         await self._catch_up()
         return await self._search.search(text, allowed, limit)
 
-    async def run(self) -> None:
-        while await self._noted.wait():
-            self._noted.clear()
-            await self._catch_up()
+    def start(self, background: Background) -> None:
+        background.when(self._noted, self._catch_up)
 
     async def _catch_up(self) -> None:
         while self._waiting:

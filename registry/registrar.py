@@ -165,7 +165,7 @@ class Registrar:
         return after
 
     def _note(self, caller: Caller | None, action: str, record: AgentRecord, **facts: Any) -> None:
-        self._audit.record(caller, action, record.name, agent_id=record.id, **facts)
+        self._audit.record(caller, action, record.name, agentId=record.id, **facts)
 
 
 def _taken(name: str) -> Problem:

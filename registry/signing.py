@@ -14,8 +14,9 @@ from agent_cards.keys import Key, id_of, new_key, public_key_set, read_keys
 from agent_cards.signatures import sign_card
 from foundation.api import ADMINS, ApiModel, Endpoint, to_time
 from foundation.audit import Audit
+from foundation.background import Background
 from foundation.callers import Caller
-from foundation.database import Database, StoreUnavailable
+from foundation.database import Database
 from foundation.schema import now_us
 from foundation.vault import Vault
 from registry.tables import signing_keys
@@ -73,7 +74,7 @@ class Signer:
     async def rotate(self, caller: Caller, body: Rotation) -> KeyList:
         """Makes a new key for signing cards."""
         await self._add(self._keys[0].generation + 1, now_us() + int(body.overlap_days * 86400e6))
-        self._audit.record(caller, "signing-key.rotate", self.key_ids()[0], overlap_days=body.overlap_days)
+        self._audit.record(caller, "signing-key.rotate", self.key_ids()[0], overlapDays=body.overlap_days)
         return KeyList(
             keys=[
                 KeyView(kid=id_of(each.key), retires_at=to_time(each.retires_at) if each.retires_at else None)
@@ -93,15 +94,9 @@ class Signer:
             ]
         return None
 
-    async def run(self) -> None:
+    def start(self, background: Background) -> None:
         """Follows the other nodes' rotations."""
-        while await self._signalled.wait():
-            self._signalled.clear()
-            try:
-                await self.load()
-            except StoreUnavailable:
-                await asyncio.sleep(0.25)
-                self._signalled.set()
+        background.when(self._signalled, self.load)
 
     def _in_use(self) -> list[_SigningKey]:
         """Newest first."""

@@ -78,7 +78,7 @@ class Trials:
         if record.held:
             raise Problem(409, "The suite would judge the card that is held, not the one serving. Approve it first.")
         started_at = await self._claim(record)
-        self._audit.record(caller, "agent.test", name, agent_id=record.id, read_only=body.read_only)
+        self._audit.record(caller, "agent.test", name, agentId=record.id, readOnly=body.read_only)
         await asyncio.wait([self._background.spawn(self._try(record, body, started_at))], timeout=_ANSWER_SECONDS)
         return await self.latest(caller, name)
 

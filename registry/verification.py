@@ -31,10 +31,15 @@ async def judge_signature(
         return await asyncio.to_thread(_judge, document, pinned, "a pinned key")
     if served_from is None:
         return await asyncio.to_thread(_judge, document, [], "")
+    keys = await published_keys(document, served_from, http)
+    return await asyncio.to_thread(_judge, document, keys, f"from the key set of {origin_of(served_from)}")
+
+
+async def published_keys(document: Mapping[str, Any], served_from: str, http: HttpClient) -> list[Key]:
+    """The keys on a card's own origin. A key set that cannot be had, or that redirects elsewhere, gives none."""
     urls = key_set_urls(document, served_from)[:_KEY_SETS_TRIED]
     key_sets = await asyncio.gather(*(_fetch_keys(http, url) for url in urls))
-    keys = [key for key_set in key_sets for key in key_set]
-    return await asyncio.to_thread(_judge, document, keys, f"from the key set of {origin_of(served_from)}")
+    return [key for key_set in key_sets for key in key_set]
 
 
 async def _fetch_keys(http: HttpClient, url: str) -> list[Key]:

@@ -73,6 +73,10 @@ class TokenRefused(Exception):
     """The text says why, and quotes nothing from the token."""
 
 
+class ScopeLacking(TokenRefused):
+    """The token is good, but was granted for less than the gateway asks."""
+
+
 class Rights(BaseModel):
     role: Role
     agents: list[str] | None
@@ -98,7 +102,7 @@ def read_claims(settings: IssuerSettings, claims: Mapping[str, Any], *, scoped: 
     if not (isinstance(name, str) and 0 < len(name) <= 256 and name.isprintable()):
         raise TokenRefused(f"The token's `{settings.caller_claim}` claim does not name a caller.")
     if scoped and (lacking := set(settings.scopes) - {*_words(claims.get("scope")), *_words(claims.get("scp"))}):
-        raise TokenRefused(f"The token lacks the scope {' '.join(sorted(lacking))}.")
+        raise ScopeLacking(f"The token lacks the scope {' '.join(sorted(lacking))}.")
     held = {settings.roles.get(word) for word in _words(_claim(claims, settings.role_claim))}
     role = next((role for role in _BY_RANK if role in held), None)
     if role is None and settings.default_role == "none":

@@ -129,6 +129,10 @@ class HttpClient:
         """For a gRPC call that was refused as unauthenticated. Says whether a second try would carry a new token."""
         return self._presenter is not None and self._presenter.forget(None)
 
+    def conceal(self, text: str) -> str:
+        """For text from the other side, which may repeat the credential that it was sent."""
+        return self._presenter.conceal(text) if self._presenter else text
+
     def httpx_transport(self) -> "httpx2.AsyncBaseTransport":
         from foundation.outbound.httpx_transport import Transport
 

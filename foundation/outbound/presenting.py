@@ -3,20 +3,26 @@
 import asyncio
 import base64
 import math
+import operator
 import re
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from itertools import takewhile
 from typing import Annotated, TypeAlias
 
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
+from yarl import URL
 
-from foundation.credentials import Credential, OAuth
+from foundation.credentials import STARS, Credential, OAuth
 
 PostForm: TypeAlias = Callable[[str, Mapping[str, str], bytes], Awaitable[tuple[int, bytes]]]
 
 _TOKEN_SECONDS = 10
 _SECONDS_AFTER_FAILURE = 1
+_SHORTEST_CONCEALED = 6  # Starring out less would garble ordinary words, and so give the secret away.
+_TELLING_LENGTH = 12
 
 
 class _Granted(BaseModel):
@@ -33,8 +39,11 @@ class Presenter:
         self._fetching = asyncio.Lock()
         self._renew_at = 0.0
         self._failure = (0.0, "")
+        self._secrets: list[str] = []
+        self._tokens: deque[str] = deque(maxlen=2)  # A stream may still be open under the one before.
         if key := credential.api_key:
             name, value = key.name or "X-API-Key", key.value.get_secret_value()
+            self._secrets += [value, URL.build(query={"": value}).raw_query_string[1:]]
             if key.location == "query":
                 self.query[name] = value
             elif key.location == "cookie":
@@ -42,10 +51,13 @@ class Presenter:
             else:
                 self._headers[name] = value
         if credential.bearer:
-            self._headers["Authorization"] = f"Bearer {credential.bearer.get_secret_value()}"
+            self._secrets.append(token := credential.bearer.get_secret_value())
+            self._headers["Authorization"] = f"Bearer {token}"
         if credential.basic:
-            pair = f"{credential.basic.username}:{credential.basic.password.get_secret_value()}"
-            self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+            password = credential.basic.password.get_secret_value()
+            pair = base64.b64encode(f"{credential.basic.username}:{password}".encode()).decode()
+            self._secrets += [password, pair]
+            self._headers["Authorization"] = f"Basic {pair}"
 
     async def headers(self) -> Mapping[str, str]:
         """Raises `ConnectionRefusedError` if no token can be had. However many wait, a token is asked for once."""
@@ -61,6 +73,15 @@ class Presenter:
             self._renew_at = 0
         return self._oauth is not None
 
+    def conceal(self, text: str) -> str:
+        """Stars out whatever was presented, even where a quotation has cut it short."""
+        for secret in (*self._secrets, *self._tokens):
+            if len(secret) >= _SHORTEST_CONCEALED:
+                opening, rest = secret[:_TELLING_LENGTH], secret[_TELLING_LENGTH:]
+                before, *afters = text.split(opening)
+                text = STARS.join([before, *(after[_agreement(after, rest) :] for after in afters)])
+        return text
+
     async def _renew(self, oauth: OAuth) -> None:
         if time.monotonic() >= self._failure[0]:
             try:
@@ -72,6 +93,7 @@ class Presenter:
                 life = granted.expires_in or math.inf
                 self._renew_at = time.monotonic() + life - min(30, life / 2)
                 self._headers["Authorization"] = f"Bearer {granted.access_token}"
+                self._tokens.append(granted.access_token)
                 return
         raise ConnectionRefusedError(f"The gateway got no OAuth token from the token endpoint: {self._failure[1]}")
 
@@ -93,3 +115,8 @@ class Presenter:
             return _Granted.model_validate_json(body)
         except ValidationError:
             raise ConnectionRefusedError("its answer holds no access token.") from None
+
+
+def _agreement(one: str, other: str) -> int:
+    """For how many characters two texts start alike."""
+    return sum(takewhile(bool, map(operator.eq, one, other)))

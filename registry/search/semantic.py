@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Final, TypeAlias, TypeVar
 
 from agent_cards.model import AgentCard
+from foundation.background import Background
 from registry.search.embedding import Embedder, Vectors
 from registry.search.terms import spaced
 from registry.search.vectors import VectorTable
@@ -62,28 +63,30 @@ class SemanticRanker:
     async def caught_up(self) -> None:
         await self._caught_up.wait()
 
-    async def embed_cards(self) -> None:
-        """Runs until cancelled. The newest card goes first, so a new agent does not wait out a restart's backlog."""
-        while await self._changed.wait():
-            self._changed.clear()
-            while self._pending:
-                agent_id, passages = next(reversed(self._pending.items()))
-                try:
-                    vectors = await _on(self._cards, self._embedder.passages, list(passages.values()))
-                except Exception:
-                    logger.exception("A card could not be embedded, so its agent is found by keyword only.")
-                    vectors = None
-                if self._pending.get(agent_id) is passages:
-                    del self._pending[agent_id]
-                    if vectors is not None:
-                        self._queries.submit(self._table.put, agent_id, vectors)
-            self._caught_up.set()
+    def start(self, background: Background) -> None:
+        background.when(self._changed, self._embed_cards)
+
+    async def _embed_cards(self) -> None:
+        """The newest card goes first, so a new agent does not wait out a restart's backlog."""
+        while self._pending:
+            agent_id, passages = next(reversed(self._pending.items()))
+            try:
+                vectors = await _on(self._cards, self._embedder.passages, list(passages.values()))
+            except Exception:
+                logger.exception("A card could not be embedded, so its agent is found by keyword only.")
+                vectors = None
+            if self._pending.get(agent_id) is passages:
+                del self._pending[agent_id]
+                if vectors is not None:
+                    self._queries.submit(self._table.put, agent_id, vectors)
+        self._caught_up.set()
 
     async def embed_query(self, text: str) -> Vectors | None:
         # Whoever has just registered an agent expects to find it. A long backlog is not worth waiting for.
         if 0 < len(self._pending) <= _SHORT_BACKLOG:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.caught_up(), _BACKLOG_WAIT_SECONDS)
+                async with asyncio.timeout(_BACKLOG_WAIT_SECONDS):
+                    await self.caught_up()
         return await _on(self._queries, self._embedder.query, text)
 
     async def blend(self, query: Vectors, keywords: Mapping[str, float]) -> dict[str, float]:
@@ -116,13 +119,12 @@ class SemanticRanker:
 async def open_ranker(model: str) -> AsyncIterator[SemanticRanker]:
     embedder = await asyncio.to_thread(Embedder, model)
     with ThreadPoolExecutor(1, "search-cards") as cards, ThreadPoolExecutor(1, "search-queries") as queries:
-        ranker = SemanticRanker(embedder, cards, queries)
-        embedding = asyncio.create_task(ranker.embed_cards(), name="search: embed cards")
+        ranker, background = SemanticRanker(embedder, cards, queries), Background()
+        ranker.start(background)
         try:
             yield ranker
         finally:
-            embedding.cancel()
-            await asyncio.wait([embedding])
+            await background.close()
 
 
 async def _on(executor: ThreadPoolExecutor, work: Callable[..., T], *arguments: object) -> T:

@@ -23,6 +23,7 @@ from registry.ard.publishing import Publication
 from registry.card_routes import CardRoutes
 from registry.configured import ConfiguredAgents
 from registry.directory import Registry
+from registry.discretion import Discreet
 from registry.finder import Finder
 from registry.health import Prober
 from registry.records import AgentRecord
@@ -95,7 +96,7 @@ async def open_registry(
         ready = asyncio.Event()
         try:
             for follower in (registry, signer, finder):
-                background.spawn(follower.run())
+                follower.start(background)
             configured.start(background)
             catalogs.start(background, rules.refresh_seconds)
             Round(registry, board, "probe", rules.probe_seconds, prober.probe).start(background)
@@ -117,7 +118,7 @@ def _connect(
     interface = client.choose_interface(record.card)
     if interface is None:
         raise NotDelivered("The agent's card has no interface that this installation can call. gRPC needs an extra.")
-    return client.connect(
+    agent = client.connect(
         interface,
         http=http,
         channels=http.grpc_channel,
@@ -126,6 +127,7 @@ def _connect(
         max_event=limits.event_bytes,
         max_depth=limits.nesting,
     )
+    return Discreet(agent, http.conceal) if record.binding else agent
 
 
 async def _announce(ready: asyncio.Event, configured: ConfiguredAgents, catalogs: Catalogs) -> None:

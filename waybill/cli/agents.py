@@ -1,19 +1,18 @@
 """`waybill agents`: register, find and manage agents."""
 
-import json
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 import typer
 
+from waybill.cli.agent_input import Json, read_pairs, read_settings, read_source
+from waybill.cli.agent_output import origin_of, print_agent, print_changes, report, state_of
 from waybill.cli.client import Client, connect, segment
-from waybill.cli.output import Failure, JsonOption, note, one_line, print_fields, print_json, print_table, say, warn
+from waybill.cli.output import Failure, JsonOption, note, one_line, print_json, print_table, say, warn
 
 app = typer.Typer(help="Register, find and manage agents.", no_args_is_help=True)
 
-Json: TypeAlias = dict[str, Any]
 Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME")]
 Filters: TypeAlias = Annotated[
     list[str] | None,
@@ -24,7 +23,6 @@ Filters: TypeAlias = Annotated[
     ),
 ]
 _SETTING_HELP = "A setting as in the config file, such as approval=true or auth.api_key=@key.txt (@ reads a file)."
-_WARNINGS_SHOWN = 8
 
 
 @app.command()
@@ -39,9 +37,9 @@ def add(
 ) -> None:
     """Register an agent."""
     given = [*(["visibility=public"] if public else []), *([f"auth.bearer={bearer}"] if bearer else [])]
-    body = _settings([*given, *(settings or [])], {"mcp": {"url": source}} if mcp else _source(source))
+    body = read_settings([*given, *(settings or [])], {"mcp": {"url": source}} if mcp else read_source(source))
     agent = connect().post("/api/v1/agents", body | ({"name": name} if name is not None else {}))
-    _report(agent, f"Registered {agent['name']} at {agent['url']}", as_json)
+    report(agent, f"Registered {agent['name']} at {agent['url']}", as_json)
     if not as_json:
         note(f'Try it: waybill send {agent["name"]} "Hello"')
 
@@ -49,11 +47,11 @@ def add(
 @app.command("list")
 def list_agents(filters: Filters = None, as_json: JsonOption = False) -> None:
     """List the agents that you may use."""
-    agents = list(_pages(connect(), _pairs(filters)))
+    agents = list(_pages(connect(), read_pairs(filters)))
     if as_json:
         print_json({"agents": agents, "next": None})
     elif agents:
-        rows = [(a["name"], _state(a), a["visibility"], _origin(a), a["card"]["description"]) for a in agents]
+        rows = [(a["name"], state_of(a), a["visibility"], origin_of(a), a["card"]["description"]) for a in agents]
         print_table(["name", "state", "visibility", "from", "description"], rows)
     else:
         note("No agent matches." if filters else "No agents yet. Register one: waybill agents add URL")
@@ -67,12 +65,12 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find agents for a job, best match first."""
-    page = connect().request("GET", "/api/v1/agents", query=_pairs(filters) | {"q": " ".join(text), "limit": limit})
+    page = connect().request("GET", "/api/v1/agents", query=read_pairs(filters) | {"q": " ".join(text), "limit": limit})
     if as_json:
         print_json(page)
     elif page["agents"]:
         rows = [
-            (a["name"], _state(a), (a["match"] or {}).get("skill"), a["card"]["description"]) for a in page["agents"]
+            (a["name"], state_of(a), (a["match"] or {}).get("skill"), a["card"]["description"]) for a in page["agents"]
         ]
         print_table(["name", "state", "skill", "description"], rows)
     else:
@@ -85,33 +83,7 @@ def show(name: Name, as_json: JsonOption = False) -> None:
     agent = connect().get(_path(name))
     if as_json:
         return print_json(agent)
-    card, health, signature, verdict = agent["card"], agent["health"], agent["signature"], agent["conformance"]
-    auth = (agent["settings"] or {}).get("auth")
-    interfaces = card["supportedInterfaces"]
-    print_fields(
-        {
-            "Name": agent["name"],
-            "Title": one_line(f"{card['name']} {card['version']}"),
-            "Description": one_line(card["description"], 400),
-            "URL": agent["url"],
-            "State": _state(agent) + (f", {health['latencyMs']:g} ms" if health["latencyMs"] is not None else ""),
-            "Last error": health["lastError"] and one_line(f"{health['lastError']} {health['lastErrorAt'] or ''}"),
-            "Visibility": agent["visibility"],
-            "From": _origin(agent),
-            "Endpoints": "\n".join(one_line(" ".join(map(str, each.values()))) for each in interfaces),
-            "Credential": auth and f"{', '.join(auth['kinds']) or 'a private CA'}, for {', '.join(auth['origins'])}",
-            "Signature": signature["status"] + (f", by {one_line(signature['signer'])}" if signature["signer"] else ""),
-            "Conformance": verdict and _verdict(verdict),
-            "Repairs": ", ".join(f"{kind} ({count})" for kind, count in agent["repairs"].items()),
-            "Skills": "\n".join(one_line(f"{each['id']}: {each['description']}", 160) for each in card["skills"]),
-        }
-    )
-    if agent["held"]:
-        say(f"\nVersion {agent['held']['version']} of the card is held:", bold=True)
-        _print_changes(agent["held"]["changes"])
-    for warning in agent["warnings"]:
-        warn(one_line(warning))
-    return None
+    return print_agent(agent)
 
 
 @app.command("set")
@@ -121,26 +93,26 @@ def change(
     as_json: JsonOption = False,
 ) -> None:
     """Change an agent's settings."""
-    _report(connect().patch(_path(name), _settings(settings, {})), f"Changed {name}.", as_json)
+    report(connect().patch(_path(name), read_settings(settings, {})), f"Changed {name}.", as_json)
 
 
 @app.command()
 def disable(name: Name, as_json: JsonOption = False) -> None:
     """Refuse new tasks for an agent. Those that are running finish."""
-    _report(connect().patch(_path(name), {"disabled": True}), f"Disabled {name}.", as_json)
+    report(connect().patch(_path(name), {"disabled": True}), f"Disabled {name}.", as_json)
 
 
 @app.command()
 def enable(name: Name, as_json: JsonOption = False) -> None:
     """Let a disabled agent take tasks again."""
-    _report(connect().patch(_path(name), {"disabled": False}), f"Enabled {name}.", as_json)
+    report(connect().patch(_path(name), {"disabled": False}), f"Enabled {name}.", as_json)
 
 
 @app.command()
 def refresh(name: Name, as_json: JsonOption = False) -> None:
     """Fetch an agent's card again, and probe the agent."""
     agent = connect().post(_path(name) + "/refresh")
-    _report(agent, f"Refreshed {name}: {_state(agent)}, with version {agent['cardVersion']} of its card.", as_json)
+    report(agent, f"Refreshed {name}: {state_of(agent)}, with version {agent['cardVersion']} of its card.", as_json)
 
 
 @app.command()
@@ -151,7 +123,7 @@ def versions(name: Name, as_json: JsonOption = False) -> None:
         return print_json(answer)
     for each in answer["versions"]:
         say(f"Version {each['version']}, {each['state']}, seen {each['seenAt'][:19]}Z", bold=True)
-        _print_changes(each["changes"])
+        print_changes(each["changes"])
     return None
 
 
@@ -166,9 +138,9 @@ def approve(
     if version is None and (held := client.get(_path(name))["held"]):
         version = held["version"]
         if not as_json:
-            _print_changes(held["changes"])
+            print_changes(held["changes"])
     agent = client.post(_path(name) + "/approve", {"version": version})
-    _report(agent, f"Version {agent['cardVersion']} of {name}'s card is serving.", as_json)
+    report(agent, f"Version {agent['cardVersion']} of {name}'s card is serving.", as_json)
 
 
 @app.command()
@@ -186,16 +158,16 @@ def test(
         run = client.get(path)
     if run["state"] == "error":
         raise Failure(run["error"], exit_code=2)
-    report = run["report"]
+    verdicts = run["report"]
     if as_json:
-        print_json(report)
+        print_json(verdicts)
     else:
-        if failed := [check for check in report["checks"] if check["verdict"] == "fail"]:
+        if failed := [check for check in verdicts["checks"] if check["verdict"] == "fail"]:
             print_table(["failed", "level", "detail"], [(each["id"], each["level"], each["detail"]) for each in failed])
-        for remark in report["notes"]:
+        for remark in verdicts["notes"]:
             note(remark)
-        counts = ", ".join(f"{count} {standing}" for standing, count in report["counts"].items() if count)
-        say(f"{name}: {run['state']} ({counts}). Messages sent: {report['messagesSent']}.", bold=True)
+        counts = ", ".join(f"{count} {standing}" for standing, count in verdicts["counts"].items() if count)
+        say(f"{name}: {run['state']} ({counts}). Messages sent: {verdicts['messagesSent']}.", bold=True)
     raise typer.Exit(0 if run["state"] == "pass" else 1)
 
 
@@ -250,86 +222,3 @@ def _pages(client: Client, query: Json) -> Iterator[Json]:
         page = client.request("GET", "/api/v1/agents", query=query | {"limit": 500, "cursor": cursor})
         yield from page["agents"]
         cursor = page["next"]
-
-
-def _source(text: str) -> Json:
-    from os.path import isfile
-
-    looks_like_a_file = text.startswith((".", "/", "~")) or ("/" not in text and text.lower().endswith(".json"))
-    if "://" in text or not (looks_like_a_file or isfile(text)):  # noqa: PTH113 (Path.is_file raises on a long name.)
-        return {"url": text}
-    from agent_cards.document import Unusable, parse
-
-    try:
-        card = parse(Path(text).expanduser().read_bytes())
-    except OSError as error:
-        raise Failure(f"Cannot read {text}: {error.strerror}. Give a card file, or the agent's URL.") from None
-    except Unusable as error:
-        raise Failure(f"{text} is not an agent card: {error}.") from None
-    if not isinstance(card, dict):
-        raise Failure(f"{text} is not an agent card, which is one JSON object.")
-    return {"card": card}
-
-
-def _pairs(texts: list[str] | None) -> Json:
-    pairs = [text.partition("=") for text in texts or ()]
-    if not all(key.strip() and equals for key, equals, _ in pairs):
-        raise Failure("Write each as KEY=VALUE, as in visibility=public.")
-    return {key.strip().replace("-", "_"): value for key, _, value in pairs}
-
-
-def _settings(texts: list[str], body: Json) -> Json:
-    for path, text in _pairs(texts).items():
-        *tables, key = path.split(".")
-        table = body
-        for each in tables:
-            if not isinstance(table := table.setdefault(each, {}), dict):
-                raise Failure(f"{path} is set twice. Give the table whole, or key by key.")
-        table[key] = _value(text, is_text=tables[:1] == ["auth"] and key != "scopes")
-    return body
-
-
-def _value(text: str, *, is_text: bool) -> Any:
-    """JSON if it reads as that, except for a secret, which may happen to be all digits."""
-    if text.startswith("@"):
-        try:
-            return Path(text[1:]).expanduser().read_text(encoding="utf-8-sig").strip()
-        except OSError as error:
-            raise Failure(f"Cannot read {text[1:]}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise Failure(f"{text[1:]} is not UTF-8 text. Save it as that.") from None
-    try:
-        return text if is_text else json.loads(text, parse_constant=str)
-    except ValueError:
-        return text
-
-
-def _state(agent: Json) -> str:
-    return "disabled" if agent["disabled"] else str(agent["health"]["state"])
-
-
-def _verdict(verdict: Json) -> str:
-    outcome = "pass" if verdict["passed"] else f"fail: {', '.join(verdict['failed'])}"
-    return f"{outcome} ({'read-only, ' if verdict['readOnly'] else ''}card version {verdict['cardVersion']})"
-
-
-def _origin(agent: Json) -> str:
-    return str(agent["origin"]["origin"] if agent["origin"] else agent["source"])
-
-
-def _report(agent: Json, done: str, as_json: bool) -> None:
-    if as_json:
-        return print_json(agent)
-    say(done)
-    for warning in agent["warnings"][:_WARNINGS_SHOWN]:
-        warn(one_line(warning))
-    if more := agent["warnings"][_WARNINGS_SHOWN:]:
-        note(f"And {len(more)} more: waybill agents show {agent['name']}")
-    return None
-
-
-def _print_changes(changes: list[Json]) -> None:
-    for each in changes:
-        for sign, value, color in (("-", each["old"], "red"), ("+", each["new"], "green")):
-            if value is not None:
-                say("  " + one_line(f"{sign} {each['path']}: {json.dumps(value, ensure_ascii=False)}"), color=color)

@@ -12,7 +12,7 @@ app = typer.Typer(help="Read and export the audit log.", no_args_is_help=True)
 
 Caller = Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's, by name or id.")]
 Action = Annotated[str | None, typer.Option(metavar="NAME", help="Such as key.create, or key for all of that family.")]
-Target = Annotated[str | None, typer.Option(metavar="NAME", help="Only about this agent, key or task.")]
+Target = Annotated[str | None, typer.Option(metavar="NAME", help="An agent's name, or a key's or caller's id.")]
 Outcome = Annotated[str | None, typer.Option(metavar="WORD", help="Such as ok or refused.")]
 When = Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 2h (ago) or 2030-01-31.")]
 

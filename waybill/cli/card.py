@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -159,12 +158,11 @@ def _is_address(source: str) -> bool:
 
 
 async def _fetch(address: str, with_keys: bool) -> tuple["Reading", list["Key"]]:
-    from agent_cards.keys import BadKey, read_keys
-    from agent_cards.signatures import key_set_urls
     from foundation.egress import EgressSettings
-    from foundation.outbound import FetchError, Outbound
-    from registry.addresses import host_of, origin_of
+    from foundation.outbound import Outbound
+    from registry.addresses import host_of
     from registry.discovery import NoCard, fetch_card
+    from registry.verification import published_keys
 
     async with Outbound(EgressSettings()) as outbound:
         http = outbound.client(trusted_host=host_of(address) or None)
@@ -172,12 +170,7 @@ async def _fetch(address: str, with_keys: bool) -> tuple["Reading", list["Key"]]
             found = await fetch_card(http, address, limit=_LIMIT)
         except NoCard as error:
             return error.reading or _refused(str(error).rstrip(".")), []
-        keys = []
-        for url in key_set_urls(found.reading.document, found.served_from) if with_keys else ():
-            with suppress(FetchError, BadKey):
-                fetched = await http.fetch(url, limit=_LIMIT)
-                if fetched.status == 200 and origin_of(fetched.url) == origin_of(url):
-                    keys += read_keys(fetched.body)
+        keys = await published_keys(found.reading.document, found.served_from, http) if with_keys else []
         return found.reading, keys
 
 

@@ -1,0 +1,60 @@
+"""What `waybill agents` is given, as the API takes it: a card file or a URL, and KEY=VALUE settings."""
+
+import json
+from os.path import isfile
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from waybill.cli.output import Failure
+
+Json: TypeAlias = dict[str, Any]
+
+
+def read_source(text: str) -> Json:
+    looks_like_a_file = text.startswith((".", "/", "~")) or ("/" not in text and text.lower().endswith(".json"))
+    if "://" in text or not (looks_like_a_file or isfile(text)):  # noqa: PTH113 (Path.is_file raises on a long name.)
+        return {"url": text}
+    from agent_cards.document import Unusable, parse
+
+    try:
+        card = parse(Path(text).expanduser().read_bytes())
+    except OSError as error:
+        raise Failure(f"Cannot read {text}: {error.strerror}. Give a card file, or the agent's URL.") from None
+    except Unusable as error:
+        raise Failure(f"{text} is not an agent card: {error}.") from None
+    if not isinstance(card, dict):
+        raise Failure(f"{text} is not an agent card, which is one JSON object.")
+    return {"card": card}
+
+
+def read_pairs(texts: list[str] | None) -> Json:
+    pairs = [text.partition("=") for text in texts or ()]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise Failure("Write each as KEY=VALUE, as in visibility=public.")
+    return {key.strip().replace("-", "_"): value for key, _, value in pairs}
+
+
+def read_settings(texts: list[str], body: Json) -> Json:
+    for path, text in read_pairs(texts).items():
+        *tables, key = path.split(".")
+        table = body
+        for each in tables:
+            if not isinstance(table := table.setdefault(each, {}), dict):
+                raise Failure(f"{path} is set twice. Give the table whole, or key by key.")
+        table[key] = _value(text, is_text=tables[:1] == ["auth"] and key != "scopes")
+    return body
+
+
+def _value(text: str, *, is_text: bool) -> Any:
+    """JSON if it reads as that, except for a secret, which may happen to be all digits."""
+    if text.startswith("@"):
+        try:
+            return Path(text[1:]).expanduser().read_text(encoding="utf-8-sig").strip()
+        except OSError as error:
+            raise Failure(f"Cannot read {text[1:]}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise Failure(f"{text[1:]} is not UTF-8 text. Save it as that.") from None
+    try:
+        return text if is_text else json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
