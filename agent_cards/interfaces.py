@@ -31,9 +31,11 @@ def read_interfaces(card: Fields, fetched_from: str | None) -> list[AgentInterfa
     listed = card.get("supportedInterfaces")
     stated = card.get("protocolVersion")
     version = _version(stated)
+    # The 1.x Python SDK speaks 1.0 at an interface that names no version, yet heads its card "0.3", with no patch.
+    unstated = version if version and stated.raw != "0.3" else "1.0"
     interfaces = {}
     for item in listed.items():
-        if interface := _listed(item, version or "1.0", fetched_from):
+        if interface := _listed(item, unstated, fetched_from):
             interfaces[*interface.to_dict().values()] = interface
     found = list(interfaces.values())
 

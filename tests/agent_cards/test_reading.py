@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from a2a.client.card_resolver import parse_agent_card
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import AgentCard
 from google.protobuf.json_format import ParseDict
 from hypothesis import given, settings
@@ -139,3 +140,13 @@ def test_published_cards_are_judged_as_labelled_and_survive_rewriting():
         if card:
             assert read_card(write_compatible(card)).card == card
             assert read_card(write_v1(fill_required(card))).conformant
+
+
+def test_an_interface_with_no_version_is_1_0_from_the_official_sdk_and_0_3_on_a_0_3_card():
+    def versions(card):
+        return [each.protocol_version for each in read_card(json.dumps(card).encode()).card.supported_interfaces]
+
+    unversioned = v1_card(supportedInterfaces=[{"url": URL, "protocolBinding": "JSONRPC"}])
+    served = agent_card_to_dict(ParseDict(unversioned, AgentCard()))
+    assert versions(served) == ["1.0"]
+    assert versions(served | {"protocolVersion": "0.3.0"}) == ["0.3"]
