@@ -133,7 +133,7 @@ class McpEndpoint:
         try:
             caller = await self._authenticator.authenticate(request.headers, resource="/mcp")
         except NotAuthenticated as error:
-            raise _Refusal(401, error.message, {"WWW-Authenticate": error.challenge}) from None
+            raise _Refusal(error.status, error.message, {"WWW-Authenticate": error.challenge}) from None
         except StoreUnavailable as error:
             raise _Refusal(503, str(error), {"Retry-After": "1"}) from None
         if pause := math.ceil(self._rates.take(caller.id)):
