@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from a2a_wire.agent import Agent
 from a2a_wire.types import ListTasksRequest, Task, TaskPage
 from foundation.audit import Audit
+from foundation.background import Background
 from foundation.callers import Caller
 from foundation.database import Database
 from foundation.outbound import Outbound
@@ -25,11 +26,19 @@ from gateway.running.node import Node
 from gateway.store.commits import Commits
 from gateway.store.records import TaskRecord, new_id
 from gateway.tasks import Tasks, not_found
+from gateway.telemetry.calls import Observed
+from gateway.telemetry.endings import EndingLog
+from gateway.telemetry.metrics import Metrics
 from gateway.upkeep import Upkeep
 from gateway.waiting import Waiting
 from registry.directory import Registry
 from registry.records import AgentRecord
 from registry.storefront import Storefront
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+    from gateway.telemetry.spans import Tracing
 
 _DRAIN_SECONDS = 5
 
@@ -47,6 +56,8 @@ class Gateway:
         limits: Limits,
         base_url: str,
         retention_days: float,
+        metrics_agents: int,
+        tracer: "Tracer | None",
     ) -> None:
         node_id, feed = new_id(), Feed(database)
         self._pusher = Pusher(node_id, database, outbound, vault, limits.push_attempts)
@@ -75,16 +86,24 @@ class Gateway:
             feed=feed,
             pusher=self._pusher,
         )
+        self.metrics = Metrics(self.node, self.equipment, metrics_agents)
+        self.equipment.observers += [self.metrics, EndingLog(registry)]
+        self._tracing = self._trace_with(tracer) if tracer else None
+        self._background = Background()
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Self]:
         await self.node.start()
         self._pusher.start()
         self.upkeep.start()
+        self._background.every(1, self.metrics.sample)
         try:
             yield self
         finally:
             await self.drain()
+            await self._background.close()
+            if self._tracing:
+                self._tracing.close()
 
     async def drain(self) -> None:
         """Refuses new messages, leaves every task to the other nodes or the next start, and ends open streams."""
@@ -95,7 +114,8 @@ class Gateway:
 
     def agent(self, agent: AgentRecord, caller: Caller, *, always_task: bool = False) -> Agent:
         """`always_task` turns a direct reply or a refusal into a task, for callers that need something to point at."""
-        return Desk(self.office, agent, caller, always_task=always_task)
+        desk = Desk(self.office, agent, caller, always_task=always_task)
+        return Observed(desk, agent.name, self.metrics, self._tracing)
 
     async def owner_of(self, task_id: str, caller: Caller) -> AgentRecord:
         """The agent under whose name one of the caller's tasks is found."""
@@ -119,6 +139,14 @@ class Gateway:
         with outage_as_error():
             loaded = [await self.tasks.load(task.id, lambda _: True) for task in targets]
         return [self._named(fold.task(), record) for record, fold in loaded]
+
+    def _trace_with(self, tracer: "Tracer") -> "Tracing":
+        from gateway.telemetry.spans import Tracing
+
+        tracing = Tracing(tracer, self.equipment)
+        self.equipment.observers.append(tracing)
+        self.equipment.propagate = tracing.propagate
+        return tracing
 
     async def _own(self, task_id: str, caller: Caller) -> TaskRecord:
         with outage_as_error():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from a2a_wire.agent import Agent
-from a2a_wire.errors import AgentNotFound, RateLimited, Unauthenticated
+from a2a_wire.errors import A2AError, AgentNotFound, RateLimited, Unauthenticated
 from foundation.authentication import Authenticator, NotAuthenticated
 from foundation.rates import RateLimiter
 from gateway.core import Gateway
@@ -21,6 +21,13 @@ class Reception:
     default_agent: str | None
 
     async def __call__(self, name: str | None, headers: Mapping[str, str]) -> Agent:
+        try:
+            return await self._admit(name, headers)
+        except A2AError as error:
+            self.gateway.metrics.refused(type(error).__name__)
+            raise
+
+    async def _admit(self, name: str | None, headers: Mapping[str, str]) -> Agent:
         office = self.gateway.office
         try:
             with outage_as_error():

@@ -68,6 +68,9 @@ class Settings(BaseModel):
     trusted_proxies: list[IPvAnyNetwork] = []
     no_auth: bool = False
     log_level: LogLevel = "info"
+    log_format: Literal["text", "json"] = "text"
+    metrics_agents: Annotated[int, Field(ge=0)] = 500
+    """How many agents get a label of their own."""
 
     data_dir: UserPath = Field(default_factory=default_data_dir)
     database: SecretStr | None = None

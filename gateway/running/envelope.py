@@ -42,6 +42,7 @@ async def address(
         reference_task_ids=tuple(references.values()),
         metadata=(message.metadata or {}) | {KEY: notes},
     )
+    trace = equipment.propagate(listener, message.message_id) if equipment.propagate else order.trace
     modes = request.configuration.accepted_output_modes
     return (
         SendRequest(
@@ -49,7 +50,7 @@ async def address(
             configuration=SendConfiguration(accepted_output_modes=modes, return_immediately=not blocks),
             metadata=request.metadata,
         ),
-        Call(extensions=order.extensions, trace=with_baggage(order.trace, notes["parent"])),
+        Call(extensions=order.extensions, trace=with_baggage(trace, notes["parent"])),
     )
 
 

@@ -2,10 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
@@ -19,6 +19,9 @@ from gateway.running.circuit import Circuit
 from gateway.store.commits import Commits
 from gateway.store.records import TaskRecord
 from registry.directory import Registry
+
+if TYPE_CHECKING:
+    from gateway.running.listener import Listener
 
 T = TypeVar("T")
 
@@ -41,6 +44,8 @@ class Equipment:
     contracts: Contracts
     on_push: Callable[[], None]
     observers: list[Observer] = field(default_factory=list)
+    propagate: Callable[["Listener", str], Mapping[str, str]] | None = None
+    """While tracing is on: gives the trace headers for the message of this id, which is about to be sent."""
     circuits: defaultdict[str, Circuit] = field(default_factory=lambda: defaultdict(Circuit))
     lease_until: float = float("inf")
     """By this process's monotonic clock."""

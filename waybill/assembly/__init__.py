@@ -10,6 +10,7 @@ from foundation.engines import StoreError, postgres_engine, sqlite_engine
 from waybill.assembly.gateway import GatewayPart, open_gateway
 from waybill.assembly.mcp import McpPart, open_mcp, open_mcp_servers
 from waybill.assembly.registry import RegistryPart, open_registry
+from waybill.assembly.tracing import open_tracer
 from waybill.assembly.trust import Trust, open_trust
 from waybill.locations import STORE
 from waybill.settings import Settings
@@ -60,7 +61,8 @@ async def assemble(settings: Settings) -> AsyncIterator[Parts]:
             ) from None
         mcp_servers = await enter(open_mcp_servers(settings))
         registry = await enter(open_registry(settings, database, trust, mcp_servers))
-        gateway = await enter(open_gateway(settings, database, trust, registry))
+        tracer = stack.enter_context(open_tracer())
+        gateway = await enter(open_gateway(settings, database, trust, registry, tracer))
         mcp = await enter(open_mcp(settings, database, trust, registry, gateway))
         yield Parts(settings, database, trust, registry, gateway, mcp)
 

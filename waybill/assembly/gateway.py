@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from starlette.routing import BaseRoute
 
 from a2a_wire.server import Directory
-from foundation.api import Endpoint
+from foundation.api import CALLERS, Endpoint
 from foundation.database import Database
 from gateway.api import endpoints
 from gateway.core import Gateway
@@ -15,6 +16,9 @@ from gateway.reception import Reception
 from waybill.assembly.registry import RegistryPart
 from waybill.assembly.trust import Trust
 from waybill.settings import Settings
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class GatewayPart:
 
 @contextlib.asynccontextmanager
 async def open_gateway(
-    settings: Settings, database: Database, trust: Trust, registry: RegistryPart
+    settings: Settings, database: Database, trust: Trust, registry: RegistryPart, tracer: "Tracer | None"
 ) -> AsyncIterator[GatewayPart]:
     gateway = Gateway(
         database=database,
@@ -39,9 +43,12 @@ async def open_gateway(
         limits=settings.limits,
         base_url=settings.base_url,
         retention_days=settings.retention_days,
+        metrics_agents=settings.metrics_agents,
+        tracer=tracer,
     )
     trust.authenticator.on_revoked(gateway.equipment.feed.revoke)
     trust.erasure.include(gateway.upkeep.erase_caller)
     async with gateway.open():
         reception = Reception(gateway, trust.authenticator, trust.rates, settings.default_agent)
-        yield GatewayPart(gateway, reception, endpoints(gateway))
+        metrics = Endpoint("GET", "/metrics", gateway.metrics.show, CALLERS)
+        yield GatewayPart(gateway, reception, [*endpoints(gateway), metrics])

@@ -1,25 +1,53 @@
-"""The server's log, on standard error."""
+"""The server's log, on standard error: lines of text with `name=value` fields, or of JSON."""
 
+import json
 import logging
 import time
 
+from foundation.telemetry import current_ids
 from waybill.cli.output import safe
+from waybill.settings import Settings
 
 _OURS = ("a2a_wire", "adapters", "conformance", "foundation", "gateway", "registry", "waybill")
 
 
-class _Formatter(logging.Formatter):
+def configure_logs(settings: Settings) -> None:
+    """The level applies to Waybill's own records. Libraries stay at warnings: below that they log URLs and headers."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for name in _OURS:
+        logging.getLogger(name).setLevel(settings.log_level.upper())
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        fields = "".join(f" {name}={value}" for name, value in _fields(record).items())
+        return f"{_time(record)} {record.levelname} {record.name}: {record.message}{fields}"
+
     def format(self, record: logging.LogRecord) -> str:
         """Later lines are indented, so that text from a caller or an agent cannot pass for a record of its own."""
         return safe(super().format(record)).replace("\n", "\n    ")
 
 
-def configure_logs(level: str) -> None:
-    """`level` applies to Waybill's own records. Libraries stay at warnings: below that they log URLs and headers."""
-    formatter = _Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s", "%Y-%m-%dT%H:%M:%SZ")
-    formatter.converter = time.gmtime
-    handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for name in _OURS:
-        logging.getLogger(name).setLevel(level.upper())
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": _time(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **_fields(record),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def _time(record: logging.LogRecord) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03}Z"
+
+
+def _fields(record: logging.LogRecord) -> dict[str, str]:
+    """The ids of the work in hand, and what was logged with `extra={"fields": ...}`."""
+    return current_ids() | {name: str(value) for name, value in getattr(record, "fields", {}).items() if value}

@@ -1,4 +1,4 @@
-"""Several workers on one socket. Each is a node of its own: they share nothing but the database."""
+"""Several workers on one socket. Each is a node of its own: they share only the database and their metrics."""
 
 import contextlib
 import logging
@@ -6,11 +6,14 @@ import multiprocessing
 import os
 import signal
 import socket
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+
+from prometheus_client.multiprocess import mark_process_dead
 
 from waybill.server.listening import StartFailure
 from waybill.server.logs import configure_logs
@@ -27,7 +30,12 @@ class Supervisor:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Keeps the workers running until SIGTERM or SIGINT. Raises StartFailure if they cannot start at all."""
-        configure_logs(self._settings.log_level)
+        configure_logs(self._settings)
+        with tempfile.TemporaryDirectory(prefix="waybill-metrics-") as folder:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # Where the workers count, so that any can report for all.
+            self._supervise(on_ready)
+
+    def _supervise(self, on_ready: Callable[[], None]) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             self._fill()
@@ -62,6 +70,7 @@ class Supervisor:
         for worker in [worker for worker in self._workers if not worker.is_alive()]:
             log.error("Worker %s ended with code %s. Starting another.", worker.pid, worker.exitcode)
             self._workers.remove(worker)
+            mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
         try:
             self._fill()
         except StartFailure as failure:

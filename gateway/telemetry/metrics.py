@@ -1,0 +1,119 @@
+"""The Prometheus metrics. No label's value comes from a request, so a caller cannot add a series."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+from starlette.responses import Response
+
+from foundation.callers import Caller
+from gateway.delegation.terms import MICRO
+from gateway.running.equipment import Equipment
+from gateway.running.node import Node
+from gateway.store.records import TaskRecord
+
+OTHER = "_other"
+"""Stands for the agents beyond the limit. No agent can have this name."""
+
+_CALL_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 60, 600)
+_TASK_SECONDS = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 86400)
+
+
+class Metrics:
+    """An `Observer`. Finding a series by its labels costs more than counting, so each is found once."""
+
+    def __init__(self, node: Node, equipment: Equipment, most_agents: int) -> None:
+        self._node = node
+        self._equipment = equipment
+        self._most_agents = most_agents
+        self._labelled: set[str] = set()
+        self._new_events = 0
+        self._series = own = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"waybill_{name}_total", text, labels, registry=own)
+
+        def seconds(name: str, text: str, label: str, buckets: Iterable[float]) -> Histogram:
+            return Histogram(f"waybill_{name}_duration_seconds", text, [label], registry=own, buckets=[*buckets])
+
+        self._calls = cache(counter("requests", "A2A calls answered.", "agent", "method", "reason").labels)
+        self._call_time = cache(seconds("request", "Until a call was answered.", "method", _CALL_SECONDS).labels)
+        self._refusals = cache(counter("refusals", "A2A calls that reached no agent's desk.", "reason").labels)
+        self._tasks = cache(counter("tasks", "Tasks that have ended.", "agent", "state", "reason").labels)
+        self._task_time = cache(seconds("task", "From a task's start to its end.", "agent", _TASK_SECONDS).labels)
+        self._usd = cache(counter("spent_usd", "What ended tasks cost.", "agent").labels)
+        self._tokens = cache(counter("spent_tokens", "The tokens that ended tasks reported.", "agent").labels)
+        self._events = counter("events", "Events journalled.")
+        self._active = Gauge("waybill_tasks_active", "Tasks being carried.", registry=own, multiprocess_mode="livesum")
+        self._up = Gauge("waybill_store_up", "1 if the store takes writes.", registry=own, multiprocess_mode="livemin")
+        if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):  # Any worker may be the one that is asked, so it adds them all.
+            self._series = CollectorRegistry()
+            MultiProcessCollector(self._series)  # type: ignore[no-untyped-call]
+        else:
+            ProcessCollector(registry=own)
+
+    def answered(self, agent: str, method: str, error_type: str, seconds: float) -> None:
+        self._calls(self._label(agent), method, error_type).inc()
+        self._call_time(method).observe(seconds)
+
+    def refused(self, error_type: str) -> None:
+        self._refusals(error_type).inc()
+
+    def journalled(self, task: TaskRecord, events: int, *, ended: bool) -> None:
+        self._new_events += events
+        if ended and task.ended_at:
+            record = self._equipment.registry.get(task.agent_id)
+            agent = self._label(record.name) if record else OTHER
+            self._tasks(agent, task.state.word, task.reason or "").inc()
+            self._task_time(agent).observe(max(0, task.ended_at - task.created_at) / MICRO)
+            spent = task.own_spending
+            if spent.usd or spent.tokens:
+                self._usd(agent).inc(spent.usd / MICRO)
+                self._tokens(agent).inc(spent.tokens)
+
+    async def sample(self) -> None:
+        """Takes down what changes too often to be recorded as it does."""
+        self._events.inc(self._new_events)
+        self._new_events = 0
+        self._active.set(self._node.held)
+        self._up.set(self._equipment.database.available)
+
+    async def show(self, caller: Caller) -> Response:
+        """Prometheus metrics, without the series of agents that the caller may not use."""
+        await self.sample()
+        families = await asyncio.to_thread(lambda: list(self._series.collect()))
+        for family in families:
+            family.samples = [
+                sample
+                for sample in family.samples
+                if not sample.name.endswith("_created") and self._may_see(caller, sample.labels.get("agent"))
+            ]
+        text = await asyncio.to_thread(generate_latest, _Collected(families))
+        return Response(text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, "Cache-Control": "no-store"})
+
+    def _label(self, agent: str) -> str:
+        if agent not in self._labelled:
+            if len(self._labelled) >= self._most_agents:
+                return OTHER
+            self._labelled.add(agent)
+        return agent
+
+    def _may_see(self, caller: Caller, agent: str | None) -> bool:
+        if agent is None:
+            return True
+        registry = self._equipment.registry
+        record = registry.named(agent)
+        return registry.may_use(caller, record) if record else caller.agents is None
+
+
+@dataclass(frozen=True)
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
