@@ -51,6 +51,7 @@ def command(
 def _announce(settings: "Settings") -> None:
     """Tells the client commands, and then the person, where the server is."""
     try:
+        settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
         (settings.data_dir / locations.ADDRESS).write_text(settings.local_url + "\n", encoding="utf-8")
     except OSError:
         warn(f"{settings.data_dir} cannot be written, so client commands need WAYBILL_URL={settings.local_url}.")

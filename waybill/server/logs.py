@@ -6,18 +6,17 @@ import time
 
 from foundation.telemetry import current_ids
 from waybill.cli.output import safe
-from waybill.settings import Settings
 
 _OURS = ("a2a_wire", "adapters", "conformance", "foundation", "gateway", "registry", "waybill")
 
 
-def configure_logs(settings: Settings) -> None:
+def configure_logs(level: str, log_format: str = "text") -> None:
     """The level applies to Waybill's own records. Libraries stay at warnings: below that they log URLs and headers."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for name in _OURS:
-        logging.getLogger(name).setLevel(settings.log_level.upper())
+        logging.getLogger(name).setLevel(level.upper())
 
 
 class _Text(logging.Formatter):

@@ -30,7 +30,7 @@ class Supervisor:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Keeps the workers running until SIGTERM or SIGINT. Raises StartFailure if they cannot start at all."""
-        configure_logs(self._settings)
+        configure_logs(self._settings.log_level, self._settings.log_format)
         with tempfile.TemporaryDirectory(prefix="waybill-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # Where the workers count, so that any can report for all.
             self._supervise(on_ready)

@@ -32,7 +32,7 @@ STOP_SECONDS = 9.5
 
 def run_worker(settings: Settings, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Serves until SIGTERM or SIGINT. Raises StartFailure."""
-    configure_logs(settings)
+    configure_logs(settings.log_level, settings.log_format)
     loop_factory = uvicorn.Config("", log_config=None).get_loop_factory()
     with asyncio.Runner(loop_factory=loop_factory) as runner:
         runner.run(_run(settings, listener, on_ready))
