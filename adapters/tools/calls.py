@@ -95,16 +95,16 @@ class ToolCall:
         if question is None or forms >= _MOST_FORMS or self._seconds == 0:
             return results.task_result(errand.task)
         if self._can.modern:
-            state = f"{errand.task.id} {forms}"
-            return InputRequiredResult(input_requests={question.key: question.request}, request_state=state)
+            state = f"{errand.task.id} {question.key} {question.label} {forms}"
+            return InputRequiredResult(input_requests={question.label: question.request}, request_state=state)
         reply = await self._elicit(question)
         # A person takes a while, and somebody else may have answered or cancelled.
         return await self._take(await self._errands.get(errand.task.id), question.key, reply, forms)
 
     async def _resume(self, state: str, params: CallToolRequestParams) -> Answer:
         """A 2026 host repeats its call with the reply. The message was sent the first time, and is not sent again."""
-        task_id, forms = state.split()
-        key, reply = next(iter((params.input_responses or {}).items()), ("", None))
+        task_id, key, label, forms = state.split()
+        reply = (params.input_responses or {}).get(label)
         return await self._take(await self._errands.get(task_id), key, reply, int(forms))
 
     async def _take(self, errand: Errand, key: str, reply: object, forms: int) -> Answer:

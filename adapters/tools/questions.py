@@ -29,6 +29,11 @@ class Question(NamedTuple):
         return ElicitRequest(params=self.params)
 
     @property
+    def label(self) -> str:
+        """Names its wording alone. LangGraph resumes by making the call again, and looks its answer up by this."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, self.params.model_dump_json()))
+
+    @property
     def is_visit(self) -> bool:
         """Whether the person is sent to a web page, so that accepting tells the agent nothing."""
         return isinstance(self.params, ElicitRequestURLParams)

@@ -18,7 +18,7 @@ from examples.frameworks.harness.programs import PATIENCE, Program, serve, start
 from waybill.cli.client import Client
 from waybill.cli.output import Failure
 
-AGENT_PATHS = {"langgraph": "/a2a/warehouse"}
+AGENT_PATHS = {"langgraph": "/a2a/68b69d6e-2a74-5592-9ae4-20550f75f06e"}
 """Where a framework serves its agent, if not at the root."""
 
 
@@ -90,7 +90,9 @@ def _only_task(caller: Client) -> Any:
 
 
 def _answer_in(task: Any) -> str:
-    return "".join(part.get("text", "") for artifact in task.get("artifacts", []) for part in artifact["parts"])
+    """An agent that makes no artifact answers in its last message."""
+    holders = task.get("artifacts") or [message for message in task["history"] if message["role"] == "ROLE_AGENT"][-1:]
+    return "".join(part.get("text", "") for holder in holders for part in holder["parts"])
 
 
 def _check(holds: bool, otherwise: str) -> None:

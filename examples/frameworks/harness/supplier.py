@@ -27,7 +27,7 @@ class Supplier(AgentExecutor):
         else:
             quote = f"500 zinc bolts cost $45, reference {secrets.token_hex(4)}"
             print(quote, flush=True)
-            await task.add_artifact([new_text_part(quote)], name="quote")
+            await task.add_artifact([new_text_part(quote)], name="quote", last_chunk=True)
             await task.complete()
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
