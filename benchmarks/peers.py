@@ -24,11 +24,11 @@ NO_RATE_LIMIT = "limits = { requests_per_second = 0 }"
 
 
 @contextlib.contextmanager
-def waybill(agent_url, *, database=None, workers=1, database_pid=None):
+def waybill(agent_url, *, config="", database=None, workers=1, database_pid=None):
     """The default settings with a caller's key, and no rate limit. Its store is made first, as a restart finds it."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(folder, config=NO_RATE_LIMIT, database=database, args=["--workers", workers]) as server,
+        Server(folder, config=f"{config}\n{NO_RATE_LIMIT}", database=database, args=["--workers", workers]) as server,
     ):
         url, headers = server.agent_url(server.register(agent_url)), server.headers(server.key())
         server.stop()

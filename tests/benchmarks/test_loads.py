@@ -1,5 +1,9 @@
+import asyncio
+import contextlib
+
 import pytest
 
+from benchmarks import large_store
 from benchmarks.loads import WrongReply, blocking_tasks, held_streams, streamed_events
 from benchmarks.peers import relay
 from benchmarks.targets import Target, run_module
@@ -24,3 +28,11 @@ async def test_a_wrong_answer_or_a_lost_chunk_stops_a_measurement(scripted_agent
         await blocking_tasks(target, range(1))
     with pytest.raises(WrongReply):
         await streamed_events(target, range(1), chunks=2)
+
+
+async def test_copied_tasks_are_served_like_the_ones_that_were_sent():
+    with run_module("benchmarks.stub_agent") as agent, contextlib.ExitStack() as stack:
+        target, ids = await asyncio.to_thread(stack.enter_context, large_store.store_of(180, agent, sent=60))
+        assert len(set(ids)) == 180
+        for load in (large_store.gets, large_store.lists, large_store.sends):
+            assert await load(target, range(20), ids) == 20
