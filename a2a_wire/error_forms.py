@@ -105,6 +105,8 @@ def error_headers(error: A2AError) -> dict[str, str]:
     headers = {}
     if error.retry_after is not None:
         headers["retry-after"] = str(max(1, math.ceil(error.retry_after)))
-    if isinstance(error, errors.Unauthenticated):
+    if isinstance(error, errors.Unauthenticated) or (
+        isinstance(error, errors.Forbidden) and "challenge" in error.metadata
+    ):
         headers["www-authenticate"] = error.metadata.get("challenge", "Bearer")
     return headers

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from a2a_wire.agent import Agent
-from a2a_wire.errors import A2AError, AgentNotFound, RateLimited, Unauthenticated
+from a2a_wire.errors import A2AError, AgentNotFound, Forbidden, RateLimited, Unauthenticated
 from foundation.authentication import Authenticator, NotAuthenticated
 from foundation.rates import RateLimiter
 from gateway.core import Gateway
@@ -33,7 +33,8 @@ class Reception:
             with outage_as_error():
                 caller = await self.authenticator.authenticate(headers)
         except NotAuthenticated as refused:
-            raise Unauthenticated(refused.message, metadata={"challenge": refused.challenge}) from None
+            kind = Unauthenticated if refused.status == 401 else Forbidden
+            raise kind(refused.message, metadata={"challenge": refused.challenge}) from None
         if wait := self.rates.take(caller.id):
             raise RateLimited("Too many requests. Wait as long as Retry-After says.", retry_after=wait)
         name = name or self.default_agent

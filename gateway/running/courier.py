@@ -37,6 +37,7 @@ from gateway.store import accounts
 from gateway.store.records import Delivery, Fault, Outcome, TaskRecord
 
 _RETRY_SECONDS = 3.0
+_LONGEST_PAUSE = 4.0
 _AFTERWORD_SECONDS = 0.5
 
 
@@ -48,13 +49,16 @@ class Courier:
         self._progress = listener.ledger.task.progress
         self._equipment = equipment
         self._circuit = equipment.circuits[listener.agent.id]
+        self._in_doubt = False
+        """An earlier attempt at this message may have arrived, whatever becomes of the later ones."""
 
-    async def deliver(self, *, aside: bool = False, admitted: bool = False) -> None:
+    async def deliver(self, *, aside: bool = False, admitted: bool = False, again: bool = False) -> None:
         """Sends the turn's message and reads the stream that answers it.
 
         `aside` is a follow-up to a task that is at work and already being followed. `admitted` says that the message
-        has just been stored as `sending`, which spares a commit.
+        has just been stored as `sending`, which spares a commit. `again` says that another writer may have sent it.
         """
+        self._in_doubt = again
         listener, line = self.listener, await self._accounts()
         for account in line:
             if listener.active and (excess := overspent(account.budget, account.spent)):
@@ -84,7 +88,7 @@ class Courier:
     async def recover(self) -> None:
         """The last writer stopped between sending the message and the agent's first reply."""
         if self.listener.agent.settings.idempotent:
-            await self.deliver()
+            await self.deliver(again=True)
         else:
             await self._find_out("The gateway restarted")
 
@@ -97,11 +101,14 @@ class Courier:
         return await self._equipment.read(partial(accounts.line_of, task=task))
 
     async def _send(self, request: SendRequest, call: Call, *, streams: bool, admitted: bool) -> tuple[Stream, Event]:
-        """Tries again, with jitter and for a few seconds, only where the message cannot run twice."""
-        circuit, give_up_at, pause = self._circuit, time.monotonic() + _RETRY_SECONDS, 0.1
+        """Tries again, with jitter, only where the message cannot run twice.
+
+        That lasts a few seconds, or as long as an agent may be away in mid-task if this one may be at work on it.
+        """
+        circuit, began, pause = self._circuit, time.monotonic(), 0.1
         trouble: LinkError = NotDelivered("its last calls have all failed, so it is being left alone for a moment")
         may_send = circuit.allows()
-        if not may_send:
+        if not may_send and not self._in_doubt:
             raise trouble
         while True:
             if may_send:
@@ -118,14 +125,16 @@ class Courier:
                     if not self.listener.active or not (isinstance(error, NotDelivered) or self._is_idempotent):
                         raise
                     trouble, admitted = error, False
+                    self._in_doubt |= isinstance(error, LinkBroken)
             wait = max(pause * random.uniform(0.5, 1.5), getattr(trouble, "retry_after", None) or 0)
-            if time.monotonic() + wait > give_up_at:
+            patience = self._equipment.limits.unreachable_seconds if self._in_doubt else _RETRY_SECONDS
+            if time.monotonic() + wait > began + patience or not self.listener.active:
                 raise trouble
-            if isinstance(trouble, NotDelivered):
+            if not self._in_doubt:
                 self._progress.delivery = Delivery.RECORDED
                 self._ledger.touch()
             await asyncio.sleep(wait)
-            pause, may_send = pause * 2, circuit.allows_retry()
+            pause, may_send = min(pause * 2, _LONGEST_PAUSE), circuit.allows_retry()
 
     async def _attempt(
         self, request: SendRequest, call: Call, *, streams: bool, admitted: bool
@@ -220,7 +229,7 @@ class Courier:
     async def _not_accepted(self, error: A2AError | LinkError) -> None:
         listener, ledger = self.listener, self._ledger
         name = listener.agent.name
-        if isinstance(error, LinkBroken):
+        if isinstance(error, LinkBroken) or (self._in_doubt and isinstance(error, NotDelivered | CredentialRefused)):
             await self._find_out(f"The connection to {name} broke ({error})")
         elif isinstance(error, Unreadable | Oversized):
             self._progress.delivery = Delivery.SETTLED

@@ -66,6 +66,8 @@ class Runner:
     def leave(self) -> None:
         """Stops as soon as no message is in flight, so that another node can carry on with nothing unknown."""
         self._leaving = True
+        if self._admitted and self._task.progress.delivery is Delivery.SENDING:  # It was stored as sent, and is not.
+            self._task.progress.delivery = Delivery.RECORDED
         self.ledger.changed.set()
 
     async def run(self) -> None:
@@ -79,7 +81,7 @@ class Runner:
                 alarm = self._keep_time()
                 self._dispatch()
                 rests = self._rests()
-                leaves = self._leaving and self._task.progress.delivery is not Delivery.SENDING
+                leaves = self._leaving and not self._awaits_reply()
                 if leaves:
                     self._crew.dismiss()
                 if rests or leaves or ledger.dirty:
@@ -260,6 +262,9 @@ class Runner:
                 self._recalled.append(leg)
                 line = self._crew.detach_line() if self._courier and self._courier.listener.leg is leg else None
                 self._crew.send(cancelling.recall(leg, line, self.ledger, self._equipment))
+
+    def _awaits_reply(self) -> bool:
+        return self._task.progress.delivery is Delivery.SENDING and bool(self._delivery and not self._delivery.done())
 
     def _rests(self) -> bool:
         """Whether nothing is left for this node to do."""
