@@ -8,7 +8,7 @@ from foundation.api import Endpoint
 from foundation.database import Database
 from foundation.engines import StoreError, postgres_engine, sqlite_engine
 from waybill.assembly.gateway import GatewayPart, open_gateway
-from waybill.assembly.mcp import McpPart, open_mcp, open_mcp_servers
+from waybill.assembly.mcp import McpPart, open_mcp_servers
 from waybill.assembly.registry import RegistryPart, open_registry
 from waybill.assembly.tracing import open_tracer
 from waybill.assembly.trust import Trust, open_trust
@@ -28,7 +28,7 @@ class Parts:
 
     @property
     def endpoints(self) -> list[Endpoint]:
-        return [*self.trust.endpoints, *self.registry.endpoints, *self.gateway.endpoints, *self.mcp.endpoints]
+        return [*self.trust.endpoints, *self.registry.endpoints, *self.gateway.endpoints]
 
     def why_not_ready(self) -> str | None:
         if self.draining:
@@ -63,7 +63,7 @@ async def assemble(settings: Settings) -> AsyncIterator[Parts]:
         registry = await enter(open_registry(settings, database, trust, mcp_servers))
         tracer = stack.enter_context(open_tracer())
         gateway = await enter(open_gateway(settings, database, trust, registry, tracer))
-        mcp = await enter(open_mcp(settings, database, trust, registry, gateway))
+        mcp = await enter(McpPart(settings, database, trust, registry.registry, gateway.gateway).open())
         yield Parts(settings, database, trust, registry, gateway, mcp)
 
 
