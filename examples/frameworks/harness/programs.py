@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from waybill.cli.output import Failure
 
 HARNESS = Path(__file__).resolve().parent
 EXAMPLES = HARNESS.parent
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+"""Has `waybill` on it."""
 PATIENCE = 300
 
 
@@ -51,7 +54,7 @@ def start(python: Path, script: Path, *arguments: str, **variables: str) -> Iter
     """A `Failure` in the block gains the end of what the program printed."""
     with tempfile.TemporaryDirectory(prefix="waybill-example-") as folder:
         home = Path(folder)
-        env = {"PATH": os.defpath, "HOME": folder, "PYTHONPATH": str(HARNESS / "guard"), "PYTHONUTF8": "1"}
+        env = {"PATH": PATH, "HOME": folder, "PYTHONPATH": str(HARNESS / "guard"), "PYTHONUTF8": "1"}
         with (home / "stdout").open("wb") as stdout, (home / "stderr").open("wb") as stderr:
             process = subprocess.Popen(
                 [python, "-u", script, *arguments],
