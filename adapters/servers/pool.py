@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+from typing import TYPE_CHECKING
 
 from a2a_wire.agent import Agent
-from adapters.servers.agent import McpAgent
-from adapters.servers.link import Link
 from agent_cards.model import AgentCard
 from foundation.outbound import HttpClient
 from gateway.limits import Limits
 from registry.records import AgentRecord, AgentSettings
+
+if TYPE_CHECKING:  # They bring in the MCP SDK, which a gateway with no such agent should not wait for at its start.
+    from adapters.servers.agent import McpAgent
+    from adapters.servers.link import Link
 
 _FAREWELL_SECONDS = 5
 """For the gateway to cancel a removed agent's tasks, so that they end with that as their reason."""
@@ -29,12 +32,14 @@ class McpServers:
         if (link and link.serves(settings)) or settings.address is None:  # Only the config file gives a command.
             return await self._link(name, settings, http).card()
         # These settings may yet be refused, so they neither displace a connection nor leave one behind.
-        async with contextlib.aclosing(Link(name, settings, http, self._limits.event_bytes)) as trial:
+        async with contextlib.aclosing(self._new_link(name, settings, http)) as trial:
             return await trial.card()
 
     def connect(self, record: AgentRecord, http: HttpClient) -> Agent:
+        from adapters.servers.agent import McpAgent
+
         if record.removed:  # It is only asked to cancel, and its name may be another agent's by now.
-            unused = Link(record.name, record.settings, http, self._limits.event_bytes)
+            unused = self._new_link(record.name, record.settings, http)
             return self._agents.get(record.id) or McpAgent(unused, self._limits)
         link = self._link(record.name, record.settings, http)
         agent = self._agents.setdefault(record.id, McpAgent(link, self._limits))
@@ -53,14 +58,19 @@ class McpServers:
             retiring.cancel()
         await asyncio.gather(*map(self._close, [*self._links.values(), *self._retiring]))
 
-    def _link(self, name: str, settings: AgentSettings, http: HttpClient) -> Link:
+    def _link(self, name: str, settings: AgentSettings, http: HttpClient) -> "Link":
         if name in self._links and not self._links[name].serves(settings):
             self._retire(self._links.pop(name), None)
         if name not in self._links:
-            self._links[name] = Link(name, settings, http, self._limits.event_bytes)
+            self._links[name] = self._new_link(name, settings, http)
         return self._links[name]
 
-    def _retire(self, link: Link, seconds: float | None) -> None:
+    def _new_link(self, name: str, settings: AgentSettings, http: HttpClient) -> "Link":
+        from adapters.servers.link import Link
+
+        return Link(name, settings, http, self._limits.event_bytes)
+
+    def _retire(self, link: "Link", seconds: float | None) -> None:
         async def close_when_idle() -> None:
             if calls := self._calls_on(link):
                 await asyncio.wait(calls, timeout=seconds)
@@ -69,12 +79,12 @@ class McpServers:
 
         self._retiring[link] = asyncio.create_task(close_when_idle(), name=f"retire mcp {link.name}")
 
-    async def _close(self, link: Link) -> None:
+    async def _close(self, link: "Link") -> None:
         calls = self._calls_on(link)
         for call in calls:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
         await link.aclose()
 
-    def _calls_on(self, link: Link) -> list[asyncio.Task[None]]:
+    def _calls_on(self, link: "Link") -> list[asyncio.Task[None]]:
         return [call for agent in self._agents.values() for call in agent.calls_on(link)]
