@@ -37,7 +37,6 @@ def sqlite_engine(path: Path, durability: Durability = "power") -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        connection.execute("PRAGMA journal_mode=WAL")
         connection.execute(f"PRAGMA synchronous={'FULL' if durability == 'power' else 'NORMAL'}")
         connection.execute("PRAGMA journal_size_limit=67108864")
         connection.execute("PRAGMA secure_delete=FAST")

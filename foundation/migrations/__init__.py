@@ -31,3 +31,6 @@ def migrate(engine: Engine) -> None:
             )
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+    if engine.dialect.name == "sqlite":
+        with engine.connect() as connection:  # The mode is written into the file, so it waits until the file is ours.
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")

@@ -80,6 +80,7 @@ async def test_the_default_waits_for_the_disk(database_url, tmp_path):
     engine = postgres_engine(database_url) if database_url else sqlite_engine(tmp_path / "waybill.db")
     async with Database(engine).open() as database:
         setting = await database.write(value("SHOW synchronous_commit" if database_url else "PRAGMA synchronous"))
+        assert database_url or await database.read(value("PRAGMA journal_mode")) == "wal"
     assert setting == ("on" if database_url else 2)  # 2 is FULL.
 
 
