@@ -64,7 +64,7 @@ class Model(BaseModel):
         # What `model_copy` does, at a third of the cost: this is called a dozen times for each task.
         copy, assign = object.__new__(type(self)), object.__setattr__
         assign(copy, "__dict__", self.__dict__ | changes)
-        assign(copy, "__pydantic_fields_set__", {*self.__pydantic_fields_set__, *changes})
+        assign(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__)  # Nothing here reads it.
         assign(copy, "__pydantic_extra__", None)
         assign(copy, "__pydantic_private__", None)
         return copy

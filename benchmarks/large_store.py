@@ -124,7 +124,9 @@ def main():
     options = parser.parse_args()
     with Cluster(find_postgres(), durable=True) if options.postgres else contextlib.nullcontext() as cluster:
         figures = run([SENT, options.tasks], rounds=5, seconds=1.5, cluster=cluster)
-    rows = [[name, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.2f}"] for name, (small, large) in figures.items()]
+    rows = [
+        [name, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.2f}"] for name, (small, large) in figures.items()
+    ]
     print_table(["microseconds of CPU", f"{SENT:,} tasks", f"{options.tasks:,} tasks", "ratio"], rows)
 
 

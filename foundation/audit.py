@@ -19,6 +19,7 @@ from foundation.callers import Caller
 from foundation.database import Database
 from foundation.rates import RateLimiter
 from foundation.schema import metadata, now_us
+from foundation.statements import Prepared
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ entries = Table(
     Column("facts", LargeBinary, nullable=False),
     Index(None, "caller_id", "id"),
 )
-_INSERT = entries.insert()
+_INSERT = Prepared(entries.insert())
 
 
 class AuditSettings(BaseModel):
@@ -113,7 +114,7 @@ class Audit:
         **facts: Fact,
     ) -> None:
         """Inside a write: the entry is committed if and only if the change is."""
-        connection.execute(_INSERT, _row(caller, action, target, outcome, facts))
+        _INSERT.run(connection, [_row(caller, action, target, outcome, facts)])
 
     async def query(self, query: AuditQuery) -> AuditPage:
         """Newest first."""
@@ -156,7 +157,7 @@ def _row(caller: Caller | None, action: str, target: str, outcome: str, facts: d
 
 
 def _insert(connection: Connection, rows: list[dict[str, Any]]) -> list[None]:
-    connection.execute(_INSERT, rows)
+    _INSERT.run(connection, rows)
     return [None] * len(rows)
 
 

@@ -1,8 +1,10 @@
 """How to reach the store: a SQLite file or a PostgreSQL URL, each with the options that the guarantees rest on."""
 
 import os
+import sqlite3
 from importlib.util import find_spec
 from pathlib import Path
+from types import NoneType
 from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, make_url, text
@@ -31,9 +33,11 @@ def sqlite_engine(path: Path, durability: Durability = "power") -> Engine:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
         os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode.
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)), pool_size=READERS + 1, hide_parameters=True, paramstyle="named"
-    )
+    engine = create_engine(URL.create("sqlite", database=str(path)), pool_size=READERS + 1, hide_parameters=True)
+    # The driver binds these as they are, but only after a search for an adapter that costs more than the row's insert.
+    sqlite3.register_adapter(bytes, bytes)
+    sqlite3.register_adapter(bool, int)
+    sqlite3.register_adapter(NoneType, lambda none: none)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

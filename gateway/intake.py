@@ -188,4 +188,4 @@ def _as_stored(request: SendRequest) -> SendRequest:
     if configuration.task_push_notification_config:
         configuration = configuration.replace(task_push_notification_config=None)
     metadata = extension.without_ours(request.metadata)
-    return SendRequest(message=unforged(request.message), configuration=configuration, metadata=metadata)
+    return request.replace(message=unforged(request.message), configuration=configuration, metadata=metadata)

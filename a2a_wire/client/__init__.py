@@ -5,6 +5,7 @@ It repairs shapes and encodings. The order and meaning of events are for its cal
 """
 
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 
 from a2a_wire.agent import Agent
@@ -27,7 +28,7 @@ def choose_interface(card: AgentCard) -> AgentInterface | None:
     spoken = [
         (interface, dialect)
         for interface in card.supported_interfaces
-        if (dialect := _dialect(interface)) and (dialect.binding != GRPC or find_spec("grpc"))
+        if (dialect := _dialect(interface)) and (dialect.binding != GRPC or _has_grpc())
     ]
     best = min(spoken, key=lambda pair: (pair[1].version != DIALECTS[0].version, pair[1].binding == GRPC), default=None)
     return best[0] if best else None
@@ -54,13 +55,18 @@ def connect(
     transport: Transport
     if dialect.binding != GRPC:
         transport = (JsonRpcTransport if dialect.binding == JSONRPC else RestTransport)(link, http)
-    elif find_spec("grpc"):
+    elif _has_grpc():
         from a2a_wire.client.grpc import GrpcTransport
 
         transport = GrpcTransport(link, channels, renew)
     else:
         raise NotDelivered("The agent speaks gRPC, which needs an extra: pip install 'a2a-waybill[grpc]'.")
     return RemoteAgent(link, transport)
+
+
+@cache
+def _has_grpc() -> bool:
+    return find_spec("grpc") is not None
 
 
 def _dialect(interface: AgentInterface) -> Dialect | None:

@@ -1,8 +1,11 @@
 """The terms that a task runs under, and the rules by which a delegation is admitted. No I/O."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple, Protocol, Self
+
+from pydantic import with_config
 
 from a2a_wire.types import Model
 from foundation.callers import Caller, Grant, Role
@@ -14,7 +17,8 @@ from gateway.rules.reasons import Ending, Reason, rejected
 MICRO = 1_000_000
 
 
-class Principal(Model):
+@dataclass(slots=True, kw_only=True)
+class Principal:
     """The caller as it was at admission. A handoff may come long after, on another node."""
 
     name: str
@@ -22,7 +26,9 @@ class Principal(Model):
     grant: Grant | None = None
 
 
-class Terms(Model):
+@with_config(Model.model_config)
+@dataclass(slots=True, kw_only=True)
+class Terms:
     """Fixed when the task is admitted."""
 
     caller: Principal
@@ -52,10 +58,13 @@ class Allowance(NamedTuple):
         return Allowance(*map(tightest, self, other))
 
     def less(self, spent: "Spending") -> "Allowance":
+        if not any(spent):
+            return self
         return Allowance(
             *[None if limit is None else max(0, limit - used) for limit, used in zip(self, spent, strict=True)]
         )
 
+    @lru_cache(maxsize=64)  # noqa: B019 (most tasks have the operator's defaults, and a tuple is only a value)
     def budget(self) -> Budget:
         return Budget(usd=None if self.usd is None else self.usd / MICRO, tokens=self.tokens, tasks=self.tasks)
 

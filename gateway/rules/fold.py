@@ -17,6 +17,8 @@ from a2a_wire.types import (
 )
 from gateway.delegation.extension import KEY
 
+_SUBMITTED = TaskStatus(state=TaskState.SUBMITTED)
+
 
 class Entry(NamedTuple):
     """One step of a journal: an event for callers, and the messages that joined the history with it."""
@@ -43,7 +45,7 @@ class Fold:
         self.id = ""
         self.context_id = ""
         self.seq = 0
-        self.status = TaskStatus(state=TaskState.SUBMITTED)
+        self.status = _SUBMITTED
         self.artifacts: dict[str, Artifact] = {}
         self.history: list[Message] = []
         self.metadata: Metadata | None = None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from a2a_wire.agent import Call
-from a2a_wire.types import SendConfiguration, SendRequest
+from a2a_wire.types import SendRequest
 from foundation.schema import now_us
 from gateway.delegation.extension import KEY
 from gateway.delegation.handoff import briefing
@@ -43,13 +43,9 @@ async def address(
         metadata=(message.metadata or {}) | {KEY: notes},
     )
     trace = equipment.propagate(listener, message.message_id) if equipment.propagate else order.trace
-    modes = request.configuration.accepted_output_modes
+    configuration = request.configuration.replace(history_length=None, return_immediately=not blocks)
     return (
-        SendRequest(
-            message=message,
-            configuration=SendConfiguration(accepted_output_modes=modes, return_immediately=not blocks),
-            metadata=request.metadata,
-        ),
+        request.replace(message=message, configuration=configuration),
         Call(extensions=order.extensions, trace=with_baggage(trace, notes["parent"])),
     )
 

@@ -12,6 +12,7 @@ from gateway.delegation import extension
 from gateway.delegation.contracts import results_of
 from gateway.delegation.extension import KEY, Report, Usage
 from gateway.delegation.terms import MICRO, overspent
+from gateway.files import FileRelay
 from gateway.rules.fold import Entry
 from gateway.rules.reasons import Reason, failed, rejected
 from gateway.rules.reconcile import entries_for
@@ -30,11 +31,10 @@ class Listener:
         self.leg = ledger.task.leg
         self.agent = agent
         self.router = Router(ledger, equipment)
-        self.inbound = Inbound(ledger.task, self.leg, self._relay)
+        self.inbound = Inbound(ledger.task, self.leg, partial(_relay, equipment.files, ledger, agent))
         self.repaired = partial(equipment.registry.count_repair, agent.id)
         self.heard_at = self.answered_at = time.monotonic()
         self._contracts = equipment.contracts
-        self._files = equipment.files
 
     @property
     def active(self) -> bool:
@@ -176,13 +176,13 @@ class Listener:
         metadata = (entry.event.metadata or {}) | {KEY: {"usage": usage}}
         return Entry(entry.event.replace(metadata=metadata), entry.history)
 
-    def _relay(self, url: str) -> str:
-        # An agent that repeats the caller's own URL must not get the caller a download with the gateway's credential.
-        ledger = self.ledger
-        said = [ledger.request.message, *(message for message in ledger.fold.history if message.role is Role.USER)]
-        if any(part.url == url for message in said for part in message.parts):
-            return url
-        link = self._files.link(ledger.task, self.agent, url)
-        if link:
-            ledger.files[link.url] = link.row
-        return link.url if link else url
+
+def _relay(files: FileRelay, ledger: Ledger, agent: AgentRecord, url: str) -> str:
+    # An agent that repeats the caller's own URL must not get the caller a download with the gateway's credential.
+    said = [ledger.request.message, *(message for message in ledger.fold.history if message.role is Role.USER)]
+    if any(part.url == url for message in said for part in message.parts):
+        return url
+    link = files.link(ledger.task, agent, url)
+    if link:
+        ledger.files[link.url] = link.row
+    return link.url if link else url

@@ -46,7 +46,7 @@ class Runner:
         self._equipment = equipment
         self._wake = wake
         self._router = Router(ledger, equipment)
-        self._crew = Crew(self._job_done)
+        self._crew = Crew(partial(_job_done, ledger))
         self._courier: Courier | None = None
         self._delivery: Job | None = None
         """The job that has the current turn's message for the current leg."""
@@ -96,13 +96,6 @@ class Runner:
                     timer.cancel()
         finally:
             self._crew.dismiss()
-
-    def _job_done(self, error: BaseException | None) -> None:
-        self.ledger.changed.set()
-        if error:
-            log.error("Task %s met a fault in the gateway.", self._task.id, exc_info=error)
-            text = "The gateway could not handle the agent's reply. Its log has the details."
-            self.ledger.end(failed(Reason.INVALID_AGENT_RESPONSE, text))
 
     # Commands
 
@@ -281,3 +274,11 @@ class Runner:
         return task.state is TaskState.INPUT_REQUIRED or (
             task.state is TaskState.AUTH_REQUIRED and not crew.on_the_line
         )
+
+
+def _job_done(ledger: Ledger, error: BaseException | None) -> None:
+    ledger.changed.set()
+    if error:
+        log.error("Task %s met a fault in the gateway.", ledger.task.id, exc_info=error)
+        text = "The gateway could not handle the agent's reply. Its log has the details."
+        ledger.end(failed(Reason.INVALID_AGENT_RESPONSE, text))

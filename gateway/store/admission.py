@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
@@ -65,7 +65,7 @@ class Admissions:
             )
             if result is None and arrival.task:
                 task = _adopted(connection, arrival.task, arrival.parent_id) if arrival.parent_id else arrival.task
-                new_tasks.append(_row(task, self._node_id))
+                new_tasks.append(task.new_row(self._node_id))
                 new_commands.append({"task_id": task.id, "number": 0, "payload": arrival.order.to_json()})
                 result = Ticket(task.id, 0, task=task)
             elif result is None:
@@ -131,29 +131,3 @@ def _adopted(connection: Connection, task: TaskRecord, parent_id: str) -> TaskRe
     if task.paused:
         task.progress.delivery = Delivery.RECORDED
     return task
-
-
-def _row(task: TaskRecord, node_id: str) -> dict[str, Any]:
-    return {
-        "id": task.id,
-        "caller_id": task.caller_id,
-        "agent_id": task.agent_id,
-        "context_id": task.context_id,
-        "created_at": task.created_at,
-        "terms": task.terms.to_json(),
-        **task.written_columns(),
-        "node": node_id,
-        "epoch": task.epoch,
-        "commands": 0,
-        "pushed": False,
-        "paused": task.paused,
-        "root_id": task.root_id if task.path else None,
-        "path": task.path,
-        "children": 0,
-        "budget_usd": task.budget.usd,
-        "budget_tokens": task.budget.tokens,
-        "budget_tasks": task.budget.tasks,
-        "spent_usd": task.spent.usd,
-        "spent_tokens": 0,
-        "spent_tasks": 0,
-    }

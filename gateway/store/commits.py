@@ -1,5 +1,6 @@
 """The only way that a task changes: a commit by its writer, fenced by the epoch at which it took the task."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,11 +69,12 @@ class Commits:
         self._learn = Prepared(database.insert(contexts).on_conflict_do_nothing())
         self._relay = Prepared(database.insert(files).on_conflict_do_nothing())
 
-    async def write(self, commit: Commit) -> Receipt:
-        return await self._database.write_with(self._write, commit)
+    def write(self, commit: Commit) -> asyncio.Future[Receipt]:
+        return self._database.write_with(self._write, commit)
 
     def _write(self, connection: Connection, commits: list[Commit]) -> list[Receipt | Exception]:
-        rows = {row.id: row for row in connection.execute(_FENCE, {"ids": [commit.task.id for commit in commits]})}
+        ids = [commit.task.id for commit in commits]
+        rows = {row.id: row for row in connection.execute(_FENCE, {"ids": ids}).all()}
         results: list[Receipt | Exception] = []
         updates: list[dict[str, Any]] = []
         applied: list[tuple[Commit, Receipt]] = []

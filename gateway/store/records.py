@@ -1,11 +1,15 @@
-"""A task's row and its commands, as typed values. The JSON of these models is part of the stored format."""
+"""A task's row and its commands, as typed values. The JSON of these models is part of the stored format.
+
+What a runner reads and changes at every step is in dataclasses, whose fields cost a tenth of a pydantic model's.
+"""
 
 import random
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, with_config
 from sqlalchemy import Row
 
 from a2a_wire import errors
@@ -38,7 +42,8 @@ class Hold(StrEnum):
     PERSON = "person"
 
 
-class Leg(Model):
+@dataclass(slots=True, kw_only=True)
+class Leg:
     """One agent's stretch of a task. A person's has no agent."""
 
     agent_id: str
@@ -67,7 +72,9 @@ class Leg(Model):
         return Spending(self.price if self.usd is None else self.usd, self.tokens)
 
 
-class Progress(Model):
+@with_config(Model.model_config)
+@dataclass(slots=True, kw_only=True)
+class Progress:
     """All that another node needs, beside the journal, to carry a task on."""
 
     legs: list[Leg]
@@ -90,6 +97,9 @@ class Progress(Model):
     fallback: tuple[str, ...] = ()
     refusal: Ending | None = None
     """Set at admission, for a task that is not to be sent."""
+
+
+_TERMS, _PROGRESS = TypeAdapter(Terms), TypeAdapter(Progress)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -128,8 +138,8 @@ class TaskRecord:
             created_at=row.created_at,
             updated_at=row.updated_at,
             touched_at=row.touched_at,
-            terms=Terms.model_validate_json(row.terms),
-            progress=Progress.model_validate_json(row.progress),
+            terms=_TERMS.validate_json(row.terms),
+            progress=_PROGRESS.validate_json(row.progress),
             budget=Allowance(row.budget_usd, row.budget_tokens, row.budget_tasks),
             spent=Spending(row.spent_usd, row.spent_tokens, row.spent_tasks),
             state=TaskState.from_word(row.state),
@@ -146,6 +156,31 @@ class TaskRecord:
             children=row.children,
         )
 
+    def new_row(self, node_id: str) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "caller_id": self.caller_id,
+            "agent_id": self.agent_id,
+            "context_id": self.context_id,
+            "created_at": self.created_at,
+            "terms": _TERMS.serializer.to_json(self.terms, exclude_defaults=True),
+            **self.written_columns(),
+            "node": node_id,
+            "epoch": self.epoch,
+            "commands": 0,
+            "pushed": False,
+            "paused": self.paused,
+            "root_id": self.root_id if self.path else None,
+            "path": self.path,
+            "children": 0,
+            "budget_usd": self.budget.usd,
+            "budget_tokens": self.budget.tokens,
+            "budget_tasks": self.budget.tasks,
+            "spent_usd": self.spent.usd,
+            "spent_tokens": 0,
+            "spent_tasks": 0,
+        }
+
     def written_columns(self) -> dict[str, Any]:
         """The columns that belong to the task's writer."""
         return {
@@ -157,12 +192,12 @@ class TaskRecord:
             "updated_at": self.updated_at,
             "touched_at": self.touched_at,
             "ended_at": self.ended_at,
-            "progress": self.progress.to_json(),
+            "progress": _PROGRESS.serializer.to_json(self.progress, exclude_defaults=True),
             "version": self.version,
         }
 
     def copy(self) -> Self:
-        return replace(self, progress=self.progress.model_copy(deep=True))
+        return replace(self, progress=deepcopy(self.progress))
 
     def refuse(self, refusal: Ending) -> None:
         """Marks a new task as one that is not to be sent. The first reason stands."""
