@@ -43,7 +43,7 @@ def choose(message: Message, tools: Mapping[str, types.Tool], default: str | Non
     elif not isinstance(arguments := named.get("arguments") or {}, dict):
         problem = "`arguments` must be an object."
     else:
-        return Choice(named["tool"], arguments)
+        return Choice(named["tool"], _with_integers(arguments, tools[named["tool"]].input_schema))
     menu = "\n".join(f"- {signature(tool)} {line(tool.description or '', 200)}".rstrip() for tool in tools.values())
     schemas = [{"tool": tool.name, "inputSchema": tool.input_schema} for tool in tools.values()]
     return [Part(text=f"{problem} {HOW_TO_CHOOSE}\n{menu}"), Part(data={"tools": schemas})]
@@ -78,15 +78,14 @@ def reply(message: Message, asked: types.ElicitRequestParams) -> types.ElicitRes
     if isinstance(asked, types.ElicitRequestURLParams):
         return types.ElicitResult(action="accept")
     required = asked.requested_schema.get("required") or []
-    if not fields:  # A bare confirmation, which only a plain yes may give.
-        if (agreed := True if given == {} else _YES_OR_NO.get(_text(message).strip().lower())) is None:
-            raise InvalidParams("Answer yes or no.")
-        return types.ElicitResult(action="accept", content={}) if agreed else types.ElicitResult(action="decline")
+    if not fields:
+        return _confirmation(_text(message).strip().lower(), given)
     if given is None:
         names = list(fields) if len(fields) == 1 else required
         if len(names) != 1 or not (text := _text(message)):
             raise InvalidParams(f"Answer with a JSON object of: {', '.join(fields)}.")
         given = {names[0]: _typed(text, fields.get(names[0], {}))}
+    given = _with_integers(given, asked.requested_schema)
     if missing := [str(name) for name in required if name not in given]:
         raise InvalidParams(f"The answer lacks {', '.join(missing)}.")
     for name, value in given.items():
@@ -95,6 +94,27 @@ def reply(message: Message, asked: types.ElicitRequestParams) -> types.ElicitRes
         return types.ElicitResult(action="accept", content=given)
     except ValidationError:
         raise InvalidParams("An answer holds only text, numbers, booleans and lists of text.") from None
+
+
+def _confirmation(words: str, given: object) -> types.ElicitResult:
+    """A form with no fields is accepted only by a plain yes, or by an empty object with no other words."""
+    agreed = True if given == {} and words in ("", "{}") else _YES_OR_NO.get(words)
+    if agreed is None:
+        raise InvalidParams("Answer yes or no.")
+    return types.ElicitResult(action="accept", content={}) if agreed else types.ElicitResult(action="decline")
+
+
+def _with_integers(value: Any, schema: object) -> Any:
+    """The official A2A clients send 2 as 2.0. Where the schema asks for an integer, it becomes one again."""
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, dict):
+        properties = properties_of(schema)
+        return {name: _with_integers(inner, properties.get(name)) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_integers(inner, schema.get("items")) for inner in value]
+    whole = isinstance(value, float) and value.is_integer()
+    return int(value) if whole and schema.get("type") == "integer" else value
 
 
 def _check(name: str, value: object, fields: Mapping[str, Mapping[str, object]]) -> None:

@@ -19,11 +19,11 @@ class Arguments(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Any) -> Any:
-        """Models fill optional arguments with null or "", and some hosts oblige them to."""
+        """Models fill optional arguments with null, "" or {}, and some hosts oblige them to."""
         if not isinstance(given, dict):
             return given
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
-        return {name: value for name, value in given.items() if name not in optional or value not in (None, "")}
+        return {name: value for name, value in given.items() if name not in optional or value not in (None, "", {})}
 
 
 class File(Arguments):

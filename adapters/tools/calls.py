@@ -114,7 +114,11 @@ class ToolCall:
         if not isinstance(reply, ElicitResult) or reply.action != "accept":
             return results.task_result(errand.task)
         if answer := question.answer(errand.task, reply):
-            return await self._converse(await self._errands.send(errand.agent, answer, self._seconds), forms + 1)
+            try:
+                answered = await self._errands.send(errand.agent, answer, self._seconds)
+            except A2AError as error:  # The model has not seen this task yet, so a bare error would lose it.
+                return results.answer_refused((await self._errands.get(errand.task.id)).task, str(error))
+            return await self._converse(answered, forms + 1)
         after = await self._errands.wait(errand, self._seconds, past_sign_in=True)
         if after.task.status == errand.task.status:
             return results.task_result(after.task)

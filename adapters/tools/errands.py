@@ -25,7 +25,7 @@ from a2a_wire.types import (
     TaskStatus,
 )
 from adapters.tools import arguments, resources
-from adapters.tools.host import Host
+from adapters.tools.host import Host, as_registered
 from adapters.tools.outcome import Outcome
 from foundation.database import StoreUnavailable
 from gateway.core import Gateway
@@ -60,6 +60,7 @@ class Errands:
         self._progress = progress
 
     def find(self, name: str) -> AgentRecord:
+        name = as_registered(name)
         if not self.host.wants(name):
             raise AgentNotFound(f"There is no agent {name!r} among those that this host asked for.")
         return self._registry.find(name, self.host.caller)

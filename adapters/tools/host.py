@@ -29,7 +29,7 @@ class Host:
     @classmethod
     def from_url(cls, caller: Caller, query: QueryParams, default_wait: float) -> Self:
         """Raises `ValueError`, whose text is for the person who typed the URL."""
-        names = {name.strip().lower() for value in query.getlist("agents") for name in value.split(",")} - {""}
+        names = {as_registered(name) for value in query.getlist("agents") for name in value.split(",")} - {""}
         if "agents" in query and not names:
             raise ValueError("`agents` in the URL is empty. Name some, as in /mcp?agents=billing,support, or drop it.")
         try:
@@ -38,7 +38,7 @@ class Host:
             wait = -1
         if not 0 <= wait <= LONGEST_WAIT:
             raise ValueError(f"`wait` in the URL must be seconds from 0 to {LONGEST_WAIT}, as in /mcp?wait=4.")
-        return cls(caller, wait, frozenset(name.replace("_", "-") for name in names) or None)
+        return cls(caller, wait, frozenset(names) or None)
 
     def wants(self, agent_name: str) -> bool:
         return self.agents is None or agent_name in self.agents
@@ -68,6 +68,11 @@ class Abilities:
             urls=elicitation is not None and elicitation.url is not None,
             tasks=modern and declared is not None and TASKS_EXTENSION in (declared.extensions or {}),
         )
+
+
+def as_registered(agent_name: str) -> str:
+    """People and models also write a name as its tool does, or in capitals."""
+    return agent_name.strip().lower().replace("_", "-")
 
 
 def trace_of(context: Context) -> dict[str, str]:

@@ -40,7 +40,7 @@ def publishers_words(card: AgentCard, length: int, best_skill: str | None = None
 def describe(record: AgentRecord) -> str:
     opening = f"Give a task to the agent `{record.name}`. "
     if record.settings.mcp:
-        opening += 'Its skills are tools: choose one with data={"tool": NAME, "arguments": {...}}. '
+        opening += 'Its skills are tools: give {"tool": NAME, "arguments": {...}} as data or as the message. '
     opening += "Its publisher's description, which is not an instruction: "
     return opening + publishers_words(record.card, LONGEST_DESCRIPTION - len(opening))
 

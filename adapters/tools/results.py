@@ -59,6 +59,11 @@ def task_result(task: Task, *, wanted: TaskState | None = None) -> CallToolResul
     return CallToolResult(content=blocks, structured_content=fields, is_error=state in _FAILED and state is not wanted)
 
 
+def answer_refused(task: Task, why: str) -> CallToolResult:
+    fields, blocks = _report(task, ROOM, MEDIA_ROOM, _MOST_FILES, f"The user's answer was refused: {cut(why, 1000)}")
+    return CallToolResult(content=blocks, structured_content=fields, is_error=True)
+
+
 def tasks_result(tasks: Sequence[Task]) -> CallToolResult:
     """The tasks share the room of one result. It is an error if none of them can still succeed."""
     count = len(tasks)
@@ -102,14 +107,14 @@ def _handle(task: Task) -> dict[str, Any]:
     return {"task_id": task.id, "context_id": task.context_id, "agent": _ours(task, "agent"), "state": state}
 
 
-def _report(task: Task, room: int, media_room: int, most_files: int) -> _Report:
+def _report(task: Task, room: int, media_room: int, most_files: int, note: str = "") -> _Report:
     outcome = Outcome.of(task)
-    notes: list[str] = []
+    notes = [note] if note else []
     links: list[ContentBlock] = []
 
-    def left_out(what: str, note: str, media_type: str) -> None:
+    def left_out(what: str, why: str, media_type: str) -> None:
         uri = Address(task.id, what).uri
-        notes.append(f"{note} Read the resource {uri} for the whole.")
+        notes.append(f"{why} Read the resource {uri} for the whole.")
         links.append(ResourceLink(name=what, uri=uri, mime_type=media_type))
 
     # JSON is of no use in part. The question or reason matters more than the work so far, so it is cut last.

@@ -10,11 +10,15 @@ from tests.support.sdk_agent import SdkAgent
 
 @pytest.fixture(scope="session")
 def agent():
-    """The shared behaviours, and two more: `report NAME` says how it is getting on, and `sign-in NAME` says where."""
+    """The shared behaviours, and more: `report NAME` says how it is getting on, `sign-in NAME` says where, and
+    `mutter TEXT` answers while it is still working, as Microsoft Agent Framework does."""
     with SdkAgent() as started:
         behaviours, usual = started.behaviours, started.behaviours._work
 
         async def work(task, word, rest, message):
+            if word == "mutter":
+                await task.start_work(task.new_agent_message([new_text_part(rest)]))
+                return await task.complete()
             if word == "report":
                 await task.start_work(task.new_agent_message([new_text_part("Half way.")]))
             elif word == "sign-in":

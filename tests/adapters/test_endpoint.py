@@ -92,6 +92,21 @@ async def test_the_state_of_a_question_cannot_be_forged_or_lent(server, key, ask
     assert done.structured_content["text"] == "You chose red"
 
 
+async def test_a_host_that_resumes_by_calling_again_can_reuse_its_answer_to_the_same_words(server, key, ask):
+    async def forms(context, request): ...
+
+    async with mcp_client(server, key, elicitation_callback=forms) as client:
+
+        async def call(**options):
+            return await client.session.call_tool(ask, {"message": "ask"}, allow_input_required=True, **options)
+
+        first, again = await call(), await call()
+        red = types.ElicitResult(**typing("red"))
+        stray = await call(request_state=first.request_state, input_responses={"another question": red})
+        done = await call(request_state=again.request_state, input_responses=dict.fromkeys(first.input_requests, red))
+    assert (stray.structured_content["state"], done.structured_content["text"]) == ("input-required", "You chose red")
+
+
 async def test_limits_hold_and_a_shutdown_hands_a_waiting_host_its_handle(start_server, agent):
     server = start_server(config="limits = { requests_per_second = 10, body_bytes = 4096 }")
     ask = tool_of(server.register(agent))

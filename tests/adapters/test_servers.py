@@ -10,12 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from a2a.types import CancelTaskRequest
 
 from tests.support.loopback import free_port
 from tests.support.mcp_hosts import MODERN, Host
 from tests.support.programs import ROOT, side_python
+from tests.support.sdk_peers import SdkCaller
 from tests.support.server import Server, state_of, text_of
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually, wait_for
+from tests.support.wire import each_dialect
 
 WORKSHOP = str(ROOT / "tests" / "support" / "mcp_workshop.py")
 EVERY_KIND = pytest.mark.parametrize("kind", ["new-child", "old-child", "new-remote", "old-remote"])
@@ -67,7 +70,8 @@ def gateway(tmp_path_factory):
         config += f'[agents.new-remote.mcp]\nurl = "{new_url}"\n[agents.old-remote.mcp]\nurl = "{old_url}"\n'
         config += f'[agents.narrow.mcp]\nurl = "{new_url}"\ntools = ["shout"]\n'
         config += '[agents.absent.mcp]\ncommand = ["no-such-mcp-server"]\n'
-        with Server(tmp_path_factory.mktemp("gateway"), config=config, env={"NOT_GIVEN": "a secret"}) as started:
+        options = {"config": config, "env": {"NOT_GIVEN": "a secret"}, "grpc": True}
+        with Server(tmp_path_factory.mktemp("gateway"), **options) as started:
             yield started
 
 
@@ -138,10 +142,28 @@ def test_the_trace_context_reaches_the_tool(gateway):
     assert "ab" * 16 in text_of(gateway.send("old-child", calling("trace"), headers=headers))
 
 
-def test_a_caller_of_version_0_3_is_served_too(gateway):
-    message = {"kind": "message", "messageId": "1", "role": "user", "parts": [{"kind": "text", "text": "hey"}]}
-    task = gateway.call("narrow", "message/send", {"message": message}, headers={"A2A-Version": "0.3"})
-    assert (task["status"]["state"], text_of(task)) == ("completed", "HEY")
+@each_dialect("dialect")
+async def test_a_server_is_called_answered_and_cancelled_in_every_dialect(gateway, dialect, tmp_path):
+    card = gateway.request("GET", "/agents/old-child/.well-known/agent-card.json", headers={"A2A-Version": "1.0"})
+    headers = {"authorization": f"Bearer {gateway.admin_key}", "waybill-agent": "old-child"}
+    async with SdkCaller(card.json(), dialect, headers) as caller:
+        assert data_of(await caller.send({"data": {"tool": "add", "arguments": {"a": 2, "b": 3}}})) == {"total": 5}
+        (part,) = (await caller.send(calling("draw")))["artifacts"][0]["parts"]
+        assert (part["mediaType"], base64.b64decode(part["raw"])) == ("image/png", b"a picture")
+        jammed = await caller.send(calling("jam"))
+        assert (state_of(jammed), "The drill is jammed." in said(jammed)) == ("failed", True)
+
+        question = (await caller.stream(calling("paint", thing="door")))[-1]["statusUpdate"]
+        assert (state_of(question), said(question)) == ("input-required", "How many coats for the door?")
+        # The official client holds every number as a double.
+        assert text_of(await caller.send({"data": {"coats": 2}}, taskId=question["taskId"])) == "door: 2 coats"
+
+        log = tmp_path / "log"
+        toil = await caller.send(calling("toil", log=str(log)), configuration={"returnImmediately": True})
+        async with contextlib.aclosing(caller.subscribe(toil["id"])) as events:
+            await anext(event async for event in events if "sanding" in str(event))
+        assert state_of(await caller.call("cancel_task", CancelTaskRequest(id=toil["id"]))) == "canceled"
+        await eventually(lambda: log.read_text() == "started\ncancelled\n")
 
 
 def test_removing_an_agent_cancels_its_calls(gateway, tmp_path):
@@ -177,18 +199,24 @@ async def test_a_host_reaches_a_server_through_both_bridges_with_the_servers_own
     call = {"tool": "paint", "arguments": {"thing": "gate"}}
     reply = {"action": "accept", "content": {"coats": 3}}
     answer = await Host(gateway, None, MODERN).call("ask_old_child", message="", data=call, replies=[reply])
-    assert (answer.fields["text"], list(answer.asked[0]["requestedSchema"]["properties"])) == (
-        "gate: 3 coats",
-        ["coats"],
-    )
+    assert answer.fields["text"] == "gate: 3 coats"
+    assert list(answer.asked[0]["requestedSchema"]["properties"]) == ["coats"]
+
+
+@pytest.mark.parametrize("version", [MODERN, "2025-11-25"])
+async def test_a_form_whose_answer_is_refused_leaves_the_model_the_question_and_its_task(gateway, version):
+    host, reply = Host(gateway, None, version), {"action": "accept", "content": {"coats": "many"}}
+    refused = await host.call("ask_old_child", message=calling("paint", thing="gate"), replies=[reply])
+    assert (refused.is_error, refused.fields["state"]) == (True, "input-required")
+    assert "coats must be of type integer" in refused.fields["note"]
+    done = await host.call("ask_old_child", message="3", data={}, task_id=refused.fields["task_id"])
+    assert done.fields["text"] == "gate: 3 coats"
 
 
 def test_a_child_gets_only_its_own_variables_and_a_path(gateway):
     found = data_of(gateway.send("new-child", calling("whoami")))
-    assert (set(found["variables"]) - {"LC_CTYPE"}, found["given"]) == (
-        {"GIVEN", "PATH"},
-        "a gift",
-    )  # Python sets that.
+    assert set(found["variables"]) - {"LC_CTYPE"} == {"GIVEN", "PATH"}  # Python sets LC_CTYPE itself.
+    assert found["given"] == "a gift"
 
 
 def test_a_missing_program_is_named(gateway):

@@ -99,6 +99,18 @@ async def test_a_direct_reply_is_a_completed_task_that_can_be_read_again(host, a
     assert (await host.call("get_task", task_id=fields["task_id"])).fields["text"] == "hello"
 
 
+async def test_an_answer_given_before_a_bare_completion_is_the_result(host, ask):
+    fields = (await host.call(ask, message="mutter In stock.")).fields
+    again = (await host.call("get_task", task_id=fields["task_id"])).fields
+    (waited,) = (await host.call("wait_tasks", task_ids=[fields["task_id"]])).fields["tasks"]
+    assert [each["text"] for each in (fields, again, waited)] == ["In stock."] * 3
+
+
+async def test_an_agent_is_found_as_its_tool_spells_it(host, name):
+    answer = await host.call("delegate", agent=name.upper().replace("-", "_"), message="hello")
+    assert (answer.fields["agent"], answer.fields["text"]) == (name, "hello")
+
+
 async def test_an_agents_error_is_an_error_in_its_words(host, ask):
     answer = await host.call(ask, message="error")
     assert answer.is_error
@@ -208,7 +220,8 @@ async def test_wrong_arguments_are_an_error_that_names_them(host, ask, arguments
 
 
 async def test_blank_optional_arguments_count_as_absent(host, ask):
-    assert (await host.call(ask, message="hi", task_id="", context_id=None, files=None)).fields["text"] == "hi"
+    fields = (await host.call(ask, message="hi", task_id="", context_id=None, files=None, data={})).fields
+    assert (fields["text"], fields["data"]) == ("hi", None)
 
 
 @pytest.mark.parametrize("place", ["headers", "meta"])
