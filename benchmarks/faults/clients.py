@@ -6,13 +6,13 @@ import dataclasses
 import json
 import random
 import socket
-import uuid
 import weakref
 from collections import Counter
 
 import aiohttp
 
 from benchmarks.faults.evidence import INPUT_REQUIRED, TERMINAL, Sighting, state_in
+from tests.support.server import user_message
 
 _ATTEMPT_SECONDS = 45
 _NOT_CANCELABLE = -32002
@@ -119,7 +119,8 @@ class Client:
         story, job = self._story, self._job
         story.has_webhook = job.webhook == "first"
         hook = {"taskPushNotificationConfig": self._hook} if story.has_webhook else {}
-        await self._say(json.dumps(dataclasses.asdict(job)), hook)
+        first = user_message(json.dumps(dataclasses.asdict(job)))
+        await self._say(first, hook)
         while not story.reply and self._state not in TERMINAL:
             if job.cancels and not story.asked_to_cancel:
                 story.asked_to_cancel = True
@@ -132,6 +133,8 @@ class Client:
             else:
                 await self._network.back_off()
                 await self._attempt("GetTask", {"id": story.task_id})
+        if job.repeats:
+            await self._say(first, hook)
 
     async def _answer(self):
         story = self._story
@@ -141,16 +144,15 @@ class Client:
             )
             story.has_webhook = True
         try:
-            await self._say("Go on.", {}, taskId=story.task_id)
+            await self._say(user_message("Go on.", taskId=story.task_id), {})
         except Refused:  # The task may have ended meanwhile.
             await self._insist("GetTask", {"id": story.task_id})
             if self._state not in TERMINAL:
                 raise
 
-    async def _say(self, text, configuration, **fields):
+    async def _say(self, message, configuration):
         """Repeats the message until it is answered. After a cut stream, half of the clients repeat it regardless."""
         job = self._job
-        message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": text}], **fields}
         waits = job.style == "block" and not job.cancels
         params = {"message": message, "configuration": configuration | {"returnImmediately": not waits}}
         method = "SendStreamingMessage" if job.style == "stream" else "SendMessage"

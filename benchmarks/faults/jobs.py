@@ -20,13 +20,15 @@ class Job:
     direct: bool = False
     """The agent answers with a message, and has no task."""
     cancels: bool = False
+    repeats: bool = False
+    """The client sends its first message again at the end, as if the answer had been lost."""
     webhook: str = ""
     """When the client registers one: `first` with its message, or `later` at the question."""
 
 
-def draw_jobs(seed, count, first=0):
+def draw_jobs(seed, count):
     dice = random.Random(f"jobs {seed}")
-    return [_draw(number, dice) for number in range(first, first + count)]
+    return [_draw(number, dice) for number in range(count)]
 
 
 def _draw(number, dice):
@@ -40,5 +42,6 @@ def _draw(number, dice):
         asks=asks,
         direct=dice.random() < 0.08,
         cancels=dice.random() < 0.08,
+        repeats=dice.random() < 0.05,
         webhook=dice.choice(["first", "later"] if asks else ["first"]) if dice.random() < 0.12 else "",
     )

@@ -9,6 +9,7 @@ from functools import partial
 
 from foundation.background import Background
 from foundation.database import StoreUnavailable
+from foundation.telemetry import working_on
 from gateway.rules.fold import Fold
 from gateway.running.equipment import Equipment
 from gateway.running.ledger import Ledger
@@ -98,6 +99,7 @@ class Node:
         equipment, runner = self._equipment, None
         try:
             fold, order = (Fold(), first) if first else await self._load(task)
+            working_on(task.id, order.trace)
             runner = Runner(Ledger(task, fold, order, equipment), equipment, self.wake, new=first is not None)
             self._runners[task.id] = runner
             if self.leaving:
