@@ -63,7 +63,8 @@ class Visit:
                 offered[name] = model and model.model_validate(filled)
         except ValidationError as error:
             raise Problem.invalid(error) from None
-        return await endpoint.handler(**{name: offered[name] for name in endpoint.parameters})
+        taken = {name: offered[name] for name in endpoint.parameters}
+        return await self.site.api.run(endpoint, self.caller, self.request.scope["path"], taken)
 
     def may(self, route: str) -> bool:
         """Whether the caller's role allows a route, so that a page offers only what can work."""

@@ -56,7 +56,7 @@ async def _begin(visit: Visit, session: Session, destination: str) -> Response:
     try:
         caller = await api.authenticator.authenticate(headers, id_token=session.is_id_token)
     except NotAuthenticated as refused:
-        raise Problem(401, refused.message, headers={"WWW-Authenticate": refused.challenge}) from None
+        raise Problem(refused.status, refused.message, headers={"WWW-Authenticate": refused.challenge}) from None
     api.audit.record(caller, "console.sign_in", "")
     response = visit.go(destination)
     visit.site.cookies.write(visit.request, response, session)
