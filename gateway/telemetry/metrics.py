@@ -84,7 +84,7 @@ class Metrics:
         self._up.set(self._equipment.database.available)
 
     async def show(self, caller: Caller) -> Response:
-        """Prometheus metrics, without the series of agents that the caller may not use."""
+        """Gives the Prometheus metrics, without the series of agents that the caller may not use."""
         await self.sample()
         families = await asyncio.to_thread(lambda: list(self._series.collect()))
         for family in families:

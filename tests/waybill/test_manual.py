@@ -1,27 +1,73 @@
+"""The manual, held against the code. The settings' page is checked beside the settings."""
+
 import re
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
 from tests.support.programs import ROOT
-from waybill.cli import app
+from tests.waybill import reference
 
 PAGES = [Path("README.md"), *sorted(page.relative_to(ROOT) for page in ROOT.glob("docs/*.md"))]
+COMMANDS = reference.commands()
 
 
-def test_every_command_is_in_the_manual():
-    commands = get_command(app).commands
-    expected = {*commands, *(f"{group} {name}" for group in ("tasks", "db") for name in commands[group].commands)}
-    listed = re.findall(r"^\| `([a-z]+(?: [a-z-]+)?)[ A-Z.]*` \|", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
-    assert {*listed, "db"} == expected
+@pytest.fixture(scope="module")
+def served():
+    return reference.served()
+
+
+def text_of(page):
+    return (ROOT / page).read_text()
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", text_of(page), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_is_what_the_code_gives(served):
+    for name, text in reference.pages(served[0]).items():
+        assert text_of(name) == text, "Run: python -m tests.waybill.reference"
+
+
+def test_the_routes_that_are_not_endpoints_are_listed(served):
+    listed = set(re.findall(r"^\| `(/\S*)` \|", text_of("docs/api.md"), re.MULTILINE))
+    assert listed == {path.rstrip("/") or "/" for path in served[1] if not path.startswith("/console/")}
+
+
+def test_the_guide_has_every_group_and_every_task_command():
+    listed = re.findall(r"^\| `([a-z]+(?: [a-z-]+)?)[ A-Z.]*` \|", text_of("docs/cli.md"), re.MULTILINE)
+    assert set(listed) == {name.split()[0] for name in COMMANDS} | {
+        name for name in COMMANDS if name.startswith("tasks ")
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=str)
+def test_the_commands_and_options_that_a_page_shows_exist(page):
+    groups = {name.split()[0] for name in COMMANDS}
+    for line in re.findall(r"(?:^|`|\$ |=\S+ |bin/)waybill ([a-z][^`#|;&\n]*)", text_of(page), re.MULTILINE):
+        words = [word for word in line.split() if word != "…"]
+        command = COMMANDS.get(words[0]) or COMMANDS.get(" ".join(words[:2]))
+        assert command or (words[0] in groups and len(words) == 1), line
+        known = {flag for each in command.params for flag in each.opts + each.secondary_opts} if command else set()
+        assert set(re.findall(r" (--[a-z-]+)", line)) <= known | {"--help"}, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", (ROOT / page).read_text())
-    assert [target for target in targets if not (ROOT / page.parent / target).exists()] == []
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / file if file else page
+        if not (ROOT / target).exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{file}#{anchor}".rstrip("#"))
+    assert broken == []
 
 
 def test_the_readme_lists_every_page():
-    assert [page for page in PAGES[1:] if f"]({page.as_posix()})" not in (ROOT / "README.md").read_text()] == []
+    assert [page for page in PAGES[1:] if f"]({page.as_posix()})" not in text_of("README.md")] == []

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from foundation.api import Endpoint
 from foundation.database import Database
@@ -13,6 +14,7 @@ from waybill.assembly.registry import RegistryPart, open_registry
 from waybill.assembly.tracing import open_tracer
 from waybill.assembly.trust import Trust, open_trust
 from waybill.locations import STORE
+from waybill.openapi import openapi_endpoint
 from waybill.settings import Settings
 
 
@@ -26,9 +28,10 @@ class Parts:
     mcp: McpPart
     draining: bool = False
 
-    @property
+    @cached_property
     def endpoints(self) -> list[Endpoint]:
-        return [*self.trust.endpoints, *self.registry.endpoints, *self.gateway.endpoints]
+        declared = [*self.trust.endpoints, *self.registry.endpoints, *self.gateway.endpoints]
+        return [*declared, openapi_endpoint(declared, self.settings.base_url)]
 
     def why_not_ready(self) -> str | None:
         if self.draining:
