@@ -216,7 +216,7 @@ def test_lists_are_newest_first_and_filter_and_page(each_server, sdk_agent):
     assert each_server.rpc(name, "ListTasks", {"pageToken": "nonsense"})["error"]["code"] == -32602
 
 
-@pytest.mark.parametrize("task_id", ["nope", "a\0b", "\0" * 36, str(uuid.uuid4()), "x" * 10_000])
+@pytest.mark.parametrize("task_id", ["nope", "a\0b", "\0" * 36, "cee7b576-9fab-447a-a8f9-3e734ed88b7a", "x" * 10_000])
 def test_any_unknown_id_is_not_found(each_server, sdk_agent, task_id):
     name = each_server.register(sdk_agent)
     for method in ("GetTask", "CancelTask", "SubscribeToTask"):
