@@ -114,7 +114,10 @@ async def _finish(task, text):
 class SdkAgent(Served):
     """Serves `Behaviours` over JSON-RPC (at /) and HTTP+JSON (at /rest). Its card offers one of them."""
 
-    def __init__(self, name="Echo", *, streaming=True, binding="JSONRPC", version="1.0", port=None, **card):
+    def __init__(
+        self, name="Echo", *, streaming=True, binding="JSONRPC", version="1.0", port=None, serving=None, **card
+    ):
+        """`serving` holds options for uvicorn."""
         port = port or free_port()
         endpoint = f"http://127.0.0.1:{port}/{'rest' if binding == 'HTTP+JSON' else ''}"
         defaults = {
@@ -138,7 +141,7 @@ class SdkAgent(Served):
             *create_jsonrpc_routes(handler, "/", enable_v0_3_compat=True),
             *create_rest_routes(handler, enable_v0_3_compat=True, path_prefix="/rest"),
         ]
-        super().__init__(Starlette(routes=routes), port=port, lifespan="off")
+        super().__init__(Starlette(routes=routes), port=port, lifespan="off", **serving or {})
 
     def release(self, name=""):
         """Lets every `slow NAME` and `auth-wait NAME` task go on, now or later. On a shared agent, use a new name."""
