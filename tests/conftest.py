@@ -17,6 +17,12 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session", autouse=True)
+async def one_event_loop(anyio_backend):
+    """Keeps the tests on one loop. gRPC delivers late completions to the loop that asked, and fails if it is closed."""
+    yield
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """The cluster. A test may stop or restart it, and must leave it running."""

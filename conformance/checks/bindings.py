@@ -6,7 +6,7 @@ from itertools import combinations
 from conformance.checks.check import Needs, must, require
 from conformance.evidence import Dossier, Evidence, Probe, Skip
 from conformance.exchange import Exchange
-from conformance.protocol import Error
+from conformance.protocol import Error, Op
 
 _SAME_FOR_ALL = (
     *(Probe.GET_UNKNOWN, Probe.CANCEL_UNKNOWN, Probe.SUBSCRIBE_UNKNOWN, Probe.PUSH_LIST_UNKNOWN, Probe.EXTENDED_CARD),
@@ -25,8 +25,14 @@ def _both(dossier: Dossier, *probes: Probe) -> Iterator[tuple[Exchange, Exchange
     for a, b in _twins(dossier):
         for probe in probes:
             pair = [seen.probes[probe] for seen in (a, b) if probe in seen.probes]
-            if len(pair) == 2 and all(each.answered and not each.throttled for each in pair):
+            if len(pair) == 2 and all(map(_comparable, pair)):
                 yield pair[0], pair[1]
+
+
+def _comparable(exchange: Exchange) -> bool:
+    # In 0.3 gRPC, GetAgentCard is also the only way to the public card, so it may succeed where JSON-RPC refuses.
+    public_card = exchange.call.op is Op.EXTENDED_CARD and exchange.interface.dialect == "GRPC 0.3"
+    return exchange.answered and not exchange.throttled and not public_card
 
 
 def _differ(a: Exchange, b: Exchange) -> str:

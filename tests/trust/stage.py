@@ -13,7 +13,7 @@ from tests.support.server import Server
 from tests.support.waiting import wait_for
 
 PRIVATE = "words-of-the-owner"
-"""In the owner's messages, and in all that the agent answers."""
+"""In the owner's messages, and so in the agent's answers to them."""
 INTERNAL = "inside-job"
 """In the description of each agent that is not public."""
 MCP_HEADERS = {"accept": "application/json, text/event-stream"}
@@ -51,7 +51,8 @@ class Clerk(ScriptedAgent):
     def __init__(self):
         super().__init__(description=INTERNAL, capabilities={"extendedAgentCard": True})
         self.on("SendMessage", self._answer)
-        self.on("GetTask", lambda request: task("input-required", PRIVATE, id=request.params["id"]))
+        self._heard = {}
+        self.on("GetTask", lambda request: self._question(request.params["id"]))
         self.on("CancelTask", lambda request: task("canceled", id=request.params["id"]))
         self.on("GetExtendedAgentCard", self.card)
         self.on("GET /report.txt", PRIVATE.encode())
@@ -61,10 +62,14 @@ class Clerk(ScriptedAgent):
     def _answer(self, request):
         message = request.params["message"]
         task_id = message.get("taskId") or str(uuid.uuid4())
+        self._heard.setdefault(task_id, str(message["parts"]))
         if "finish" not in str(message["parts"]):
-            return task("input-required", PRIVATE, id=task_id)
+            return self._question(task_id)
         parts = [{"url": f"{self.url}/report.txt"}, {"text": PRIVATE}]
         return task("completed", id=task_id, artifacts=[{"artifactId": "report", "parts": parts}])
+
+    def _question(self, task_id):
+        return task("input-required", PRIVATE if PRIVATE in self._heard.get(task_id, "") else "Well?", id=task_id)
 
 
 class Stage:
