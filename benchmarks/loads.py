@@ -10,6 +10,7 @@ import aiohttp
 
 from benchmarks.stub_agent import HOLD, chunk_text
 from tests.support.server import state_of, text_of, user_message
+from tests.support.waiting import PATIENCE
 
 
 class WrongReply(Exception):
@@ -65,10 +66,10 @@ async def held_streams(target, count):
 
     async def caller(session):
         for _ in turns:
-            responses.append(response := await _open_stream(session, target, HOLD))
+            responses.append(response := await asyncio.wait_for(_open_stream(session, target, HOLD), PATIENCE))
             line = b""
             while not line.startswith(b"data:"):
-                if not (line := await response.content.readline()):
+                if not (line := await asyncio.wait_for(response.content.readline(), PATIENCE)):
                     raise WrongReply(f"A stream ended before its first event, with status {response.status}.")
             if "task" not in json.loads(line[5:]).get("result", {}):
                 raise WrongReply(line)

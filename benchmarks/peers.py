@@ -24,17 +24,17 @@ NO_RATE_LIMIT = "limits = { requests_per_second = 0 }"
 
 
 @contextlib.contextmanager
-def waybill(agent_url, *, config="", database=None, workers=1, database_pid=None):
+def waybill(agent_url, *, config="", follow=None, database=None, workers=1, database_pid=None):
     """The default settings with a caller's key, and no rate limit. Its store is made first, as a restart finds it."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(folder, config=f"{config}\n{NO_RATE_LIMIT}", database=database, args=["--workers", workers]) as server,
     ):
-        url, headers = server.agent_url(server.register(agent_url)), server.headers(server.key())
+        url, headers = server.agent_url(server.register(agent_url, follow=follow)), server.headers(server.key())
         server.stop()
         began = time.monotonic()
         server.start()
-        yield Target(url, server.process.pid, headers, time.monotonic() - began, database_pid=database_pid)
+        yield Target(url, server.process.pid, headers, time.monotonic() - began, follow is None, database_pid)
 
 
 @contextlib.contextmanager
@@ -85,6 +85,8 @@ def litellm(agent_url):
         "LITELLM_MODE": "PRODUCTION",
         "LITELLM_LOG": "ERROR",
         "LITELLM_TELEMETRY_DISABLED": "true",
+        "AIOHTTP_CONNECTOR_LIMIT": "99999",  # By default its 501st stream to one agent waits for another to end.
+        "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "99999",
     }
     config = {
         "agents": [{"agent_name": "stub", "agent_card_params": {"name": "stub", "url": agent_url}}],
@@ -146,6 +148,7 @@ PEERS = {
     "nginx": nginx,
     "relay": relay,
     "waybill": waybill,
+    "waybill-unstreamed": partial(waybill, follow="poll"),
     "waybill-postgres": partial(waybill_on_postgres, workers=1),
     "waybill-postgres-2": partial(waybill_on_postgres, workers=2),
     "litellm": litellm,
