@@ -202,6 +202,8 @@ class Streamed(NamedTuple):
     """The event's place in its task's journal, sent as the SSE `id`."""
     final: bool = False
     """The task rests after this event: it has ended or waits for its caller. Version 0.3 closes the stream there."""
+    written: bytes = b""
+    """The event as a StreamResponse of 1.0, if that is at hand already."""
 
 
 class Authentication(Model):

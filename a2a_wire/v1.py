@@ -54,7 +54,7 @@ class ProtoJson:
         return result
 
     def write_event(self, streamed: Streamed) -> bytes:
-        return write_event(streamed.event)
+        return streamed.written or write_event(streamed.event)
 
 
 _METHODS: Final = {

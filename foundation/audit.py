@@ -24,6 +24,8 @@ from foundation.statements import Prepared
 log = logging.getLogger(__name__)
 
 Fact: TypeAlias = str | float | bool | Sequence[str] | None
+Entry: TypeAlias = dict[str, Any]
+"""A row of the log, ready to be written."""
 
 _ANONYMOUS_PER_SECOND = 10
 _ROWS_PER_PRUNE = 1000
@@ -100,8 +102,8 @@ class Audit:
                 return
             if self._skipped:
                 facts["skippedBefore"], self._skipped = self._skipped, 0
-        row = _row(caller, action, target, outcome, facts)
-        self._database.write_with(_insert, row).add_done_callback(self._written)
+        entry = new_entry(caller, action, target, outcome, facts)
+        self._database.write_with(write_entries, entry).add_done_callback(self._written)
 
     def record_in(
         self,
@@ -114,7 +116,7 @@ class Audit:
         **facts: Fact,
     ) -> None:
         """Inside a write: the entry is committed if and only if the change is."""
-        _INSERT.run(connection, [_row(caller, action, target, outcome, facts)])
+        write_entries(connection, [new_entry(caller, action, target, outcome, facts)])
 
     async def query(self, query: AuditQuery) -> AuditPage:
         """Newest first."""
@@ -142,7 +144,7 @@ class Audit:
             self.record(None, "audit.gap", "", entries=lost)
 
 
-def _row(caller: Caller | None, action: str, target: str, outcome: str, facts: dict[str, Fact]) -> dict[str, Any]:
+def new_entry(caller: Caller | None, action: str, target: str, outcome: str, facts: dict[str, Fact]) -> Entry:
     return {
         "at": now_us(),
         "caller_id": caller.id if caller else None,
@@ -156,7 +158,7 @@ def _row(caller: Caller | None, action: str, target: str, outcome: str, facts: d
     }
 
 
-def _insert(connection: Connection, rows: list[dict[str, Any]]) -> list[None]:
+def write_entries(connection: Connection, rows: list[Entry]) -> list[None]:
     _INSERT.run(connection, rows)
     return [None] * len(rows)
 

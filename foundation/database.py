@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from foundation.engines import READERS, StoreError, end_stalled_sessions
+from foundation.engines import READERS, StoreError, end_stalled_sessions, sqlite_writer
 from foundation.migrations import migrate
 from foundation.signals import Signals
 
@@ -65,6 +65,8 @@ class Database:
         self._reading = engine.execution_options(isolation_level="AUTOCOMMIT") if self.shared else engine
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._writer = ThreadPoolExecutor(1, "store-write")
+        self._own: Connection | None = None
+        """SQLite drops a connection's cache whenever another has written, so there the writer keeps to one."""
         self._waiting: list[_Write] = []
         self._committing: asyncio.Task[None] | None = None
         self._group_began = 0.0
@@ -77,6 +79,7 @@ class Database:
         with self._exclusive():
             try:
                 await asyncio.to_thread(migrate, self.engine)
+                self._own = None if self.shared else sqlite_writer(self.engine)
             except DBAPIError as error:
                 raise StoreError(f"Cannot open the database {self.engine.url}: {error.orig}") from None
             jobs = [asyncio.create_task(job()) for job in (self.signals.run, self._watch_writer) if self.shared]
@@ -88,6 +91,8 @@ class Database:
                 await asyncio.gather(*jobs, *filter(None, [self._committing]), return_exceptions=True)
                 self._readers.shutdown()
                 self._writer.shutdown()
+                if self._own:
+                    self._own.close()
                 self.engine.dispose()
 
     async def read(self, query: Callable[[Connection], T]) -> T:
@@ -182,7 +187,7 @@ class Database:
             batches[write.batch].append(write)
         results: list[tuple[_Write, Any]] = []
         try:
-            with self.engine.begin() as connection:
+            with self._to_write() as connection, connection.begin():
                 if not self.available and not self.shared:  # A group that changes nothing would prove nothing.
                     connection.exec_driver_sql("PRAGMA user_version = 0")
                 for batch, writes in batches.items():
@@ -198,6 +203,9 @@ class Database:
             log.info("The database accepts writes again.")
             self.available = True
         return results
+
+    def _to_write(self) -> contextlib.AbstractContextManager[Connection]:
+        return contextlib.nullcontext(self._own) if self._own else self.engine.connect()
 
     def _note_outage(self, error: Exception) -> None:
         self._in_doubt |= getattr(error, "connection_invalidated", False)

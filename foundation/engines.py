@@ -48,6 +48,15 @@ def sqlite_engine(path: Path, durability: Durability = "power") -> Engine:
     return engine
 
 
+def sqlite_writer(engine: Engine) -> Connection:
+    """A connection with room for the pages that every commit touches, which copies them into the file less often."""
+    connection = engine.connect()
+    with connection.begin():
+        connection.exec_driver_sql("PRAGMA cache_size = -16384")
+        connection.exec_driver_sql("PRAGMA wal_autocheckpoint = 4000")
+    return connection
+
+
 def postgres_engine(database: str, durability: Durability = "power") -> Engine:
     try:
         url = make_url(database)

@@ -1,37 +1,69 @@
-"""Writes many rows with a statement that is compiled once."""
+"""Statements for hot paths: compiled once, with values that go to the driver as they are.
 
-from collections.abc import Callable, Sequence
+On SQLite they also skip SQLAlchemy's execution, which costs more than the statement itself. PostgreSQL keeps it, since
+that is what notices a lost connection.
+"""
+
+import sqlite3
+from collections import namedtuple
+from collections.abc import Sequence
+from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import Connection, Dialect, Insert, Update
-
-
-class _Compiled(NamedTuple):
-    text: str
-    in_order: Callable[[dict[str, Any]], Any] | None
-    """Makes a row a tuple, for a driver that takes its parameters by position."""
+from sqlalchemy import Column, Connection, Insert, Update, bindparam, select
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import DBAPIError
 
 
 class Prepared:
-    """For hot paths: the rows go to the driver as they are, where SQLAlchemy would copy and convert each one.
-
-    So every row must have the same keys, two or more, and hold only `str`, `int`, `bool`, `bytes` and `None`.
-    """
+    """Writes many rows. Each has the same keys, two or more, and only `str`, `int`, `bool`, `bytes` and `None`."""
 
     def __init__(self, statement: Insert | Update) -> None:
         self._statement = statement
-        self._compiled: dict[str, _Compiled] = {}
+        self._compiled: dict[str, tuple[str, Any]] = {}
 
     def run(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         if not rows:
             return
         dialect = connection.dialect
         if dialect.name not in self._compiled:
-            self._compiled[dialect.name] = self._compile(dialect, list(rows[0]))
+            compiled = self._statement.compile(dialect=dialect, column_keys=list(rows[0]), for_executemany=True)
+            self._compiled[dialect.name] = str(compiled), itemgetter(*compiled.positiontup or rows[0])
         text, in_order = self._compiled[dialect.name]
-        connection.exec_driver_sql(text, list(map(in_order, rows)) if in_order else rows)
+        if dialect.name != "sqlite":
+            connection.exec_driver_sql(text, rows)
+            return
+        try:
+            _driver(connection).executemany(text, map(in_order, rows))
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(text, None, error, sqlite3.Error) from error
 
-    def _compile(self, dialect: Dialect, keys: list[str]) -> _Compiled:
-        compiled = self._statement.compile(dialect=dialect, column_keys=keys, for_executemany=True)
-        return _Compiled(str(compiled), itemgetter(*compiled.positiontup) if compiled.positiontup else None)
+
+class Lookup:
+    """Reads the rows that have any of some keys, and locks them until the commit. `key` is their first column."""
+
+    def __init__(self, key: Column[Any], *others: Column[Any]) -> None:
+        self._columns = select(key, *others)
+        self._locking = self._columns.where(key.in_(bindparam("keys", expanding=True))).order_by(key).with_for_update()
+        self._key = key
+        self._row: Any = namedtuple("Row", self._columns.selected_columns.keys())  # type: ignore[misc]
+
+    def run(self, connection: Connection, keys: Sequence[Any]) -> Sequence[Any]:
+        if not keys:
+            return []
+        if connection.dialect.name != "sqlite":
+            return connection.execute(self._locking, {"keys": keys}).all()
+        text = f"{self._for_sqlite} ({', '.join('?' * len(keys))})"
+        try:
+            return list(map(self._row._make, _driver(connection).execute(text, keys)))
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(text, None, error, sqlite3.Error) from error
+
+    @cached_property
+    def _for_sqlite(self) -> str:
+        return f'{self._columns.compile(dialect=sqlite.dialect())} WHERE "{self._key.name}" IN'
+
+
+def _driver(connection: Connection) -> Any:
+    return connection.connection.dbapi_connection

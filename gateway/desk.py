@@ -167,13 +167,10 @@ class Desk:
         return self._office.storefront.card(agent, own)
 
     async def _turn(self, request: SendRequest, call: Call) -> Turn:
-        office, caller, task_id = self._office, self._caller, request.message.task_id
+        intake, task_id = self._office.intake, request.message.task_id
         with outage_as_error():
             task = await self._find(task_id) if task_id else None
-            turn = await office.intake.take(caller, self._agent, request, call, task, always_task=self._always_task)
-        if not turn.repeated:
-            office.audit.record(caller, "task.send", self._agent.name, taskId=turn.task_id)
-        return turn
+            return await intake.take(self._caller, self._agent, request, call, task, always_task=self._always_task)
 
     def _is_mine(self, task: TaskRecord) -> bool:
         return task.caller_id == self._caller.id and task.agent_id == self._agent.id

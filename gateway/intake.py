@@ -5,6 +5,7 @@ import asyncio
 from a2a_wire.agent import Call
 from a2a_wire.errors import A2AError, InvalidParams, RateLimited, TooLarge, Unavailable
 from a2a_wire.types import Message, SendRequest
+from foundation import audit
 from foundation.callers import Caller
 from foundation.schema import now_us
 from gateway.delegation import extension, terms
@@ -71,7 +72,8 @@ class Intake:
         sealed = self._pusher.seal(webhook, call.version) if webhook else None
         if task:
             self._check_follow_up(caller, task, request, asked)
-            return self._join(await self._admit(Arrival(task.id, order, keys, sealed)), caller, call)
+            arrival = Arrival(task.id, order, keys, _sent(caller, agent, task), sealed)
+            return self._join(await self._admit(arrival), caller, call)
         parent = self._equipment.tokens.read(asked.parent or token) if asked.parent or token else None
         if asked.result_schema is not None:
             await self._equipment.contracts.vet(asked.result_schema)
@@ -79,9 +81,10 @@ class Intake:
         # Nothing is awaited from here to the store's queue, so tasks are stored in the order of their ids.
         task = self._new_task(caller, agent, request.message, asked, parent)
         parent_id = parent.claims.task if parent and parent.ours else ""
+        arrival = Arrival(task.id, order, keys, _sent(caller, agent, task), sealed, task, parent_id, refusal)
         reader = self._equipment.feed.read(task.id, caller.credential_id, command=0, new=True)
         try:
-            ticket = await self._admit(Arrival(task.id, order, keys, sealed, task, parent_id, refusal))
+            ticket = await self._admit(arrival)
         except BaseException:
             reader.close()
             raise
@@ -173,6 +176,10 @@ class Intake:
                 self._equipment.registry.find(asked.handoff.to, caller)
             except A2AError as error:
                 raise InvalidParams(f"metadata.waybill.handoff.to: {error.message}") from None
+
+
+def _sent(caller: Caller, agent: AgentRecord, task: TaskRecord) -> audit.Entry:
+    return audit.new_entry(caller, "task.send", agent.name, "ok", {"taskId": task.id})
 
 
 def _check_ids(message: Message) -> None:

@@ -57,7 +57,7 @@ class Turn:
         while not rests:
             for entry in entries:
                 rests = entry.rests
-                yield Streamed(entry.event, entry.seq, rests)
+                yield Streamed(entry.event, entry.seq, rests, entry.written)
                 if rests:
                     return
             entries = await self._reader.next()
@@ -111,7 +111,8 @@ async def rest_of_task(reader: Reader, last_seq: int | None) -> Stream:
         entries = await reader.next()
         for entry in entries:
             ends = entry.state in TERMINAL
-            yield Streamed(entry.event, entry.seq, ends or (entry.rests and entry is entries[-1] and reader.caught_up))
+            final = ends or (entry.rests and entry is entries[-1] and reader.caught_up)
+            yield Streamed(entry.event, entry.seq, final, entry.written)
             if ends:
                 return
 

@@ -99,9 +99,7 @@ class Events(Lines):
             self._id = value.strip()
         elif field == b"event":
             self._event = value.strip().lower()
-        elif field.lstrip().startswith(
-            b"{"
-        ):  # JSON with no `data:` before it, which would otherwise be lost in silence.
+        elif field.lstrip().startswith(b"{"):  # JSON with no `data:` before it would otherwise be lost in silence.
             return super()._line(line)
         return None
 

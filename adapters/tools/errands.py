@@ -162,7 +162,7 @@ class Errands:
             with contextlib.suppress(TimeoutError, Unavailable, StoreUnavailable):
                 async with asyncio.timeout_at(deadline):
                     await self._progress(task.status)
-                    async for event, _, _ in events:
+                    async for event, *_ in events:
                         if isinstance(event, Task | StatusUpdate):
                             if rests(event.status):
                                 break

@@ -13,7 +13,6 @@ from starlette.responses import Response
 
 from a2a_wire.errors import A2AError
 from a2a_wire.types import ArtifactUpdate, TaskState
-from a2a_wire.v1 import write_event
 from foundation.access.identities import callers
 from foundation.api import ApiModel, Line, Problem, to_time
 from foundation.callers import Caller, Role
@@ -110,8 +109,8 @@ class Viewing:
         async def stream() -> AsyncIterator[ServerSentEvent]:
             with self._feed.read(task.id, caller.credential_id, after=int(after)) as reader:
                 try:
-                    async for event, seq, _ in rest_of_task(reader, task.seq if task.ended_at else None):
-                        yield ServerSentEvent(write_event(event).decode(), id=str(seq))
+                    async for streamed in rest_of_task(reader, task.seq if task.ended_at else None):
+                        yield ServerSentEvent(streamed.written.decode(), id=str(streamed.seq))
                 except A2AError:
                     return  # The client comes back with Last-Event-ID, and is then told why, or carries on.
 
@@ -151,7 +150,7 @@ class Viewing:
         shown: list[EventView] = []
         results: dict[str, ResultView] = {}
         for row in connection.execute(select(events).where(events.c.task_id == task.id).order_by(events.c.seq)):
-            event, history, seq = journal.entry_of(row)
+            event, history, seq, _ = journal.entry_of(row)
             leg = next(leg for leg in reversed(task.progress.legs) if leg.first_seq <= seq)
             agent, said = leg_name(leg, self._tasks.name_of), [message.to_dict() for message in history]
             shown.append(

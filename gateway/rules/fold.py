@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     event: Task | StatusUpdate | ArtifactUpdate
     history: tuple[Message, ...] = ()
     seq: int = 0
+    written: bytes = b""
+    """The event as the journal holds it. Like `seq`, it is set when the entry is journalled."""
 
     @property
     def state(self) -> TaskState | None:

@@ -19,6 +19,7 @@ from a2a_wire.types import (
     TaskState,
     TaskStatus,
 )
+from a2a_wire.v1 import write_event
 from foundation.api import to_time
 from foundation.database import persist
 from foundation.schema import now_us
@@ -218,9 +219,9 @@ class Ledger:
             # Lists are ordered by this time, so it is the gateway's, in the milliseconds that callers are shown.
             now = max(now // 1000 * 1000, task.updated_at)
             event = event.replace(status=event.status.replace(timestamp=to_time(now)))
-        entry = Entry(event, entry.history, task.seq + 1)
+        entry = Entry(event, entry.history, task.seq + 1, write_event(event))
         row = journal.event_row(task.id, entry, now)
-        size = task.size + len(row["payload"]) + len(row["history"] or b"")
+        size = task.size + len(entry.written) + len(row["history"] or b"")
         if limit is not None and size > limit:
             return False
         task.seq, task.size, task.touched_at = entry.seq, size, now

@@ -4,12 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, update
 
 from a2a_wire.errors import A2AError, TaskNotFound, Unavailable, UnsupportedOperation
+from foundation import audit
 from foundation.database import Database
 from foundation.schema import now_us
-from foundation.statements import Prepared
+from foundation.statements import Lookup, Prepared
 from gateway.delegation.terms import Spending, refuse_child
 from gateway.rules.reasons import Reason, rejected
 from gateway.rules.repeats import WINDOW_US
@@ -18,7 +19,7 @@ from gateway.store.records import Delivery, Order, TaskRecord
 from gateway.store.tables import commands, repeats, tasks
 from gateway.store.webhooks import Webhook, save_webhook
 
-_SEEN = select(repeats).where(repeats.c.key.in_(bindparam("keys", expanding=True)))
+_SEEN = Lookup(*repeats.c)
 _NEW_TASKS, _NEW_COMMANDS, _NEW_REPEATS = (Prepared(insert(table)) for table in (tasks, commands, repeats))
 
 
@@ -27,6 +28,8 @@ class Arrival:
     task_id: str
     order: Order
     keys: list[bytes]
+    entry: audit.Entry
+    """For the audit log, which has it if and only if the message is stored."""
     webhook: Webhook | None = None
     task: TaskRecord | None = None
     """The new task. A follow-up has none."""
@@ -79,9 +82,13 @@ class Admissions:
         _NEW_TASKS.run(connection, new_tasks)
         _NEW_COMMANDS.run(connection, new_commands)
         _NEW_REPEATS.run(connection, new_keys)
+        entries = []
         for arrival, result in zip(arrivals, results, strict=True):
-            if arrival.webhook and isinstance(result, Ticket):
+            if isinstance(result, Ticket) and arrival.webhook:
                 save_webhook(connection, result.task_id, arrival.webhook, replace=not result.repeated)
+            if isinstance(result, Ticket) and not result.repeated:
+                entries.append(arrival.entry)
+        audit.write_entries(connection, entries)
         return results
 
     def _follow_up(self, connection: Connection, arrival: Arrival) -> Ticket | Exception:
@@ -103,7 +110,7 @@ def finished(task: TaskRecord) -> A2AError:
 
 def _earlier(connection: Connection, keys: list[bytes], now: int) -> dict[bytes, Ticket]:
     joinable = {}
-    for row in connection.execute(_SEEN, {"keys": keys}).all() if keys else []:
+    for row in _SEEN.run(connection, keys):
         outcome = journal.outcome(connection, row.task_id, row.number)
         # A follow-up that could not be delivered was never attempted, and its caller was told to send it again.
         undelivered = row.number and outcome and outcome.fault and isinstance(outcome.fault.error(), Unavailable)

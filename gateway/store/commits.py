@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, update
 
 from a2a_wire.types import TaskState
 from foundation.database import Database
-from foundation.statements import Prepared
+from foundation.statements import Lookup, Prepared
 from gateway.delegation.terms import Spending
 from gateway.rules.reasons import Reason, canceled
 from gateway.store import accounts, orders
@@ -19,12 +19,7 @@ from gateway.store.webhooks import mark_due
 
 TOPIC = "task"
 
-_FENCE = (
-    select(tasks.c.id, tasks.c.epoch, tasks.c.version, tasks.c.node, tasks.c.commands, tasks.c.pushed, tasks.c.children)
-    .where(tasks.c.id.in_(bindparam("ids", expanding=True)))
-    .order_by(tasks.c.id)
-    .with_for_update()
-)
+_FENCE = Lookup(*tasks.c["id", "epoch", "version", "node", "commands", "pushed", "children"])
 _UPDATE = Prepared(update(tasks).where(tasks.c.id == bindparam("task")))
 _ANSWER = Prepared(update(commands).where(commands.c.task_id == bindparam("task"), commands.c.number == bindparam("n")))
 _APPEND = Prepared(insert(events))
@@ -73,8 +68,7 @@ class Commits:
         return self._database.write_with(self._write, commit)
 
     def _write(self, connection: Connection, commits: list[Commit]) -> list[Receipt | Exception]:
-        ids = [commit.task.id for commit in commits]
-        rows = {row.id: row for row in connection.execute(_FENCE, {"ids": ids}).all()}
+        rows = {row.id: row for row in _FENCE.run(connection, [commit.task.id for commit in commits])}
         results: list[Receipt | Exception] = []
         updates: list[dict[str, Any]] = []
         applied: list[tuple[Commit, Receipt]] = []

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, Row, bindparam, select
 
 from a2a_wire.types import ArtifactUpdate, Message, StatusUpdate, Task
-from a2a_wire.v1 import read_event, write_event
+from a2a_wire.v1 import read_event
 from gateway.rules.fold import Entry, Fold
 from gateway.store.records import Command, Order, Outcome, TaskRecord
 from gateway.store.tables import commands, contexts, events, tasks
@@ -39,14 +39,14 @@ def event_row(task_id: str, entry: Entry, at: int) -> dict[str, Any]:
         "seq": entry.seq,
         "at": at,
         "is_artifact": isinstance(entry.event, ArtifactUpdate),
-        "payload": write_event(entry.event),
+        "payload": entry.written,
         "history": _MESSAGES.dump_json(entry.history, exclude_defaults=True) if entry.history else None,
     }
 
 
 def entry_of(row: Row[*tuple[Any, ...]]) -> Entry:
     event = cast(Task | StatusUpdate | ArtifactUpdate, read_event(row.payload))
-    return Entry(event, _MESSAGES.validate_json(row.history) if row.history else (), row.seq)
+    return Entry(event, _MESSAGES.validate_json(row.history) if row.history else (), row.seq, row.payload)
 
 
 def records(connection: Connection, task_ids: Collection[str], *, lock: bool = False) -> dict[str, TaskRecord]:

@@ -64,6 +64,7 @@ tallies = Table(
     Column("agent_id", String, primary_key=True),
     Column("shard", Integer, primary_key=True, autoincrement=False),
     Column("tasks", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 events = Table(
@@ -93,6 +94,7 @@ repeats = Table(
     Column("task_id", String, nullable=False),
     Column("number", Integer, nullable=False),
     Column("at", BigInteger, nullable=False, index=True),
+    sqlite_with_rowid=False,
 )
 
 contexts = Table(
@@ -102,6 +104,7 @@ contexts = Table(
     Column("caller_id", String, primary_key=True),
     Column("agent_id", String, primary_key=True),
     Column("remote", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 files = Table(

@@ -86,7 +86,9 @@ async def test_the_default_waits_for_the_disk(database_url, tmp_path):
 
 async def test_a_full_sqlite_store_refuses_writes_serves_reads_and_recovers(tmp_path):
     engine, most_pages = sqlite_engine(tmp_path / "waybill.db"), 10**6
-    event.listen(engine, "checkout", lambda connection, *_: connection.execute(f"PRAGMA max_page_count={most_pages}"))
+    event.listen(
+        engine, "begin", lambda connection: connection.connection.execute(f"PRAGMA max_page_count={most_pages}")
+    )
     async with Database(engine).open() as database:
         await asyncio.gather(database.write(sql(CREATE)), database.write(note("kept")))
         most_pages = 1  # As many as it has.

@@ -8,7 +8,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-import waybill.assembly  # noqa: F401 - declares every table
+import waybill.assembly  # noqa: F401 - between them, these declare every table
 from foundation.schema import metadata
 from tests.stores.keep import CONFIG, ENVIRONMENT, FOLDER, STREAM
 from tests.support.programs import ROOT
@@ -42,9 +42,8 @@ def test_a_store_from_each_release_opens_and_its_tasks_go_on(tmp_path, scripted_
 
         hook = {"taskId": tasks["asked"]["id"], "id": "hook"}
         assert server.call("supplier", "GetTaskPushNotificationConfig", hook, key=key)["token"] == "the-hooks-token"
-        server.call(
-            "supplier", "DeleteTaskPushNotificationConfig", hook, key=key
-        )  # Its port is somebody else's by now.
+        # The webhook's port is somebody else's by now.
+        server.call("supplier", "DeleteTaskPushNotificationConfig", hook, key=key)
         server.api("PATCH", "/agents/supplier", {"url": scripted_agent.url, "auth": None})
         scripted_agent.on(STREAM, chunk("500 bolts"), status("completed"))
         assert text_of(server.send("supplier", "500", key=key, taskId=tasks["asked"]["id"])) == "500 bolts"

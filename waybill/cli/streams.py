@@ -56,7 +56,7 @@ def _resuming(opened: Opened, reopen: Callable[[str, dict[str, str]], Opened]) -
         try:
             with opened as response:
                 away_since = None
-                for event, seq, _ in _read(response):
+                for event, seq, *_ in _read(response):
                     task_id = event.id if isinstance(event, Task) else task_id
                     last_seq = seq or last_seq
                     yield event

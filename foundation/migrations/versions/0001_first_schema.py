@@ -100,6 +100,7 @@ def upgrade() -> None:
         sa.Column("agent_id", sa.String(), nullable=False),
         sa.Column("remote", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("context_id", "caller_id", "agent_id", name=op.f("pk_contexts")),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "events",
@@ -164,6 +165,7 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_repeats")),
+        sqlite_with_rowid=False,
     )
     op.create_index(op.f("ix_repeats_at"), "repeats", ["at"], unique=False)
     op.create_table(
@@ -180,6 +182,7 @@ def upgrade() -> None:
         sa.Column("shard", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("tasks", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("caller_id", "agent_id", "shard", name=op.f("pk_tallies")),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "tasks",
