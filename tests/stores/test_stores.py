@@ -8,6 +8,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+import adapters.tools.handles  # noqa: F401
 import waybill.assembly  # noqa: F401 - between them, these declare every table
 from foundation.schema import metadata
 from tests.stores.keep import CONFIG, ENVIRONMENT, FOLDER, STREAM

@@ -28,7 +28,7 @@ from foundation.database import Database
 from foundation.outbound import Outbound
 from foundation.rates import RateLimiter
 from foundation.vault import Vault, open_vault
-from waybill.locations import ADMIN_KEY
+from waybill.locations import ADMIN_KEY, SECRET_KEY
 from waybill.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Trust:
 
 @contextlib.asynccontextmanager
 async def open_trust(settings: Settings, database: Database) -> AsyncIterator[Trust]:
-    secret_key = _given("secret_key", settings.secret_key) or read_or_make(settings.data_dir / "secret.key")
+    secret_key = _given("secret_key", settings.secret_key) or read_or_make(settings.data_dir / SECRET_KEY)
     vault = await open_vault(database, secret_key, _given("previous_secret_key", settings.previous_secret_key))
     admin_key = None
     if not settings.no_auth:

@@ -48,7 +48,8 @@ def _describe(payload: bytes) -> tuple[str, str]:
         case Message():
             return "message", _gist(event.parts)
         case _:
-            return event.status.state.word, _gist(event.status.message.parts if event.status.message else [])
+            said = _gist(event.status.message.parts) if event.status.message else ""
+            return event.status.state.word, said or (as_json(event.metadata, None)[:200] if event.metadata else "")
 
 
 def _gist(parts: list[Part]) -> str:
