@@ -1,6 +1,6 @@
 """Search quality on a labelled set, and speed with many agents.
 
-    python benchmarks/search.py FOLDER [--model NAME] [--agents 10000]
+    python -m benchmarks.search FOLDER [--model NAME] [--agents 10000]
 
 FOLDER holds agents.jsonl ({name, description}) and queries.jsonl ({query, agent}).
 """

@@ -84,9 +84,6 @@ class Registry:
     def removed(self) -> list[AgentRecord]:
         return [record for record in self._by_id.values() if record.removed]
 
-    def usable_by(self, caller: Caller) -> list[AgentRecord]:
-        return [record for record in self.living() if self.offers(caller, record)]
-
     def may_use(self, caller: Caller, record: AgentRecord) -> bool:
         return caller.may_use(record.id, record.name) and (self.is_listed(record) or manages(caller, record))
 

@@ -131,4 +131,5 @@ class Session:
     @staticmethod
     async def _beginning(exchange: Exchange, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(exchange.begun.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await exchange.begun.wait()

@@ -23,7 +23,7 @@ def trust_on(database, folder, **settings):
 @contextlib.asynccontextmanager
 async def api_of(trust, *endpoints):
     """A client that is the admin unless a request says otherwise."""
-    app = Starlette(routes=trust.serve([*trust.endpoints, *endpoints]), middleware=trust.middleware)
+    app = Starlette(routes=trust.api.routes([*trust.endpoints, *endpoints]), middleware=trust.middleware)
     transport = httpx2.ASGITransport(app)
     async with httpx2.AsyncClient(
         transport=transport, base_url="http://127.0.0.1", headers=bearer(ADMIN_KEY)

@@ -2,10 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
-
-from starlette.routing import BaseRoute
 
 from a2a_wire.server import Directory
 from foundation.api import CALLERS, Endpoint
@@ -26,7 +24,6 @@ class GatewayPart:
     gateway: Gateway
     directory: Directory
     endpoints: list[Endpoint]
-    routes: list[BaseRoute] = field(default_factory=list)
 
 
 @contextlib.asynccontextmanager

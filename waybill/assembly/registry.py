@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-
-from starlette.routing import BaseRoute
 
 from a2a_wire import client
 from a2a_wire.agent import Agent
@@ -49,11 +47,9 @@ class RegistryPart:
     registry: Registry
     registrar: Registrar
     storefront: Storefront
-    views: Views
     ready: asyncio.Event
     """Set once the configured agents and catalogs have been tried."""
     endpoints: list[Endpoint]
-    routes: list[BaseRoute] = field(default_factory=list)
 
 
 @contextlib.asynccontextmanager
@@ -104,7 +100,7 @@ async def open_registry(
             background.every(1, board.flush)
             background.every(60, partial(forget_removed, registry))
             background.spawn(_announce(ready, configured, catalogs))
-            yield RegistryPart(registry, registrar, storefront, views, ready, endpoints)
+            yield RegistryPart(registry, registrar, storefront, ready, endpoints)
         finally:
             await background.close()
             await board.flush()

@@ -2,12 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from pydantic import SecretStr
 from starlette.middleware import Middleware
-from starlette.routing import BaseRoute
 
 from foundation.access.endpoints import audit_endpoints, caller_endpoints, key_endpoints, metadata_endpoints
 from foundation.access.erasure import Erasure
@@ -48,10 +47,6 @@ class Trust:
     api: Api
     middleware: list[Middleware]
     endpoints: list[Endpoint]
-    routes: list[BaseRoute] = field(default_factory=list)
-
-    def serve(self, endpoints: Iterable[Endpoint]) -> list[BaseRoute]:
-        return self.api.routes(endpoints)
 
 
 @contextlib.asynccontextmanager

@@ -50,12 +50,9 @@ def all_routes(parts: Parts) -> list[BaseRoute]:
         return Problem(503, reason).response() if reason else JSONResponse({"status": "ready"})
 
     return [
-        *parts.trust.routes,
-        *parts.registry.routes,  # An agent's card and files lie under its A2A routes, so they come first.
-        *parts.gateway.routes,
         *http_routes(parts.gateway.directory, max_body=settings.limits.body_bytes, max_depth=settings.limits.nesting),
         *parts.mcp.routes,
-        *parts.trust.serve(parts.endpoints),
+        *parts.trust.api.routes(parts.endpoints),
         *console_routes(parts),
         Route("/", index),
         Route("/healthz", healthy),
