@@ -1,15 +1,18 @@
 """What a task, an event and an open stream cost in each peer, in one run: `python -m benchmarks.cost`.
 
-Peers take turns in each round, so that a busy moment of the machine falls on all of them. The median is reported.
+Each measure has many short rounds, in which the peers take turns in a shuffled order. So a busy moment of the machine,
+or what one peer leaves the disk to do, falls on all of them alike. The median is reported.
 """
 
 import argparse
 import asyncio
 import contextlib
 import json
+import random
 import statistics
 import sys
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from benchmarks.loads import blocking_tasks, held_streams, lasting, streamed_events
@@ -44,17 +47,16 @@ async def latency(target, seconds):
     return statistics.median(await blocking_tasks(target, lasting(seconds), connections=1)) * 1e6
 
 
-async def event(target, seconds, chunks):
-    before = target.cpu_seconds()
-    count = await streamed_events(target, lasting(seconds), chunks)
-    return (target.cpu_seconds() - before) / count * 1e6
+async def added_latency(agent, target, seconds):
+    return {"latency": await latency(target, seconds / 2) - await latency(agent, seconds / 10)}
 
 
-async def speed(target, agent, seconds):
-    figures = await tasks(target, seconds)
-    figures["latency"] = await latency(target, seconds / 2) - await latency(agent, seconds / 10)
+async def events(target, seconds):
+    figures = {}
     for chunks in (2_000, 20_000) if target.streams else ():
-        figures[f"event-{chunks}"] = await event(target, seconds / 2, chunks)
+        before = target.cpu_seconds()
+        count = await streamed_events(target, lasting(seconds / 2), chunks)
+        figures[f"event-{chunks}"] = (target.cpu_seconds() - before) / count * 1e6
     return figures
 
 
@@ -88,9 +90,11 @@ def run(peers, rounds, seconds, streams):
             targets[peer] = target = stack.enter_context(PEERS[peer](agent.url))
             keep(peer, asyncio.run(memory(target, streams=0)))
             asyncio.run(blocking_tasks(target, lasting(1)))  # To warm up.
-        for _ in range(rounds):
-            for peer, target in targets.items():
-                keep(peer, asyncio.run(speed(target, agent, seconds)))
+        chance = random.Random(0)
+        for measure in (tasks, partial(added_latency, agent), events):
+            for _ in range(rounds):
+                for peer in chance.sample(list(targets), len(targets)):
+                    keep(peer, asyncio.run(measure(targets[peer], seconds)))
     return samples
 
 
@@ -108,8 +112,8 @@ def report(figures):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4, help="how long a round loads each peer with tasks")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=1.5, help="how long a round loads each peer with tasks")
     parser.add_argument("--streams", type=int, default=5000, help="how many to hold open")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, for benchmarks.chart")
     options = parser.parse_args()
