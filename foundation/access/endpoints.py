@@ -89,7 +89,7 @@ class Identity(ApiModel):
 
 def key_endpoints(keys: Keys) -> list[Endpoint]:
     async def create(caller: Caller, body: NewKey) -> CreatedKey:
-        """Make a key. A second key for a caller's name is the same caller, with the same tasks."""
+        """Makes a key. A second key for a caller's name is the same caller, with the same tasks."""
         key, secret = await keys.create(
             caller,
             body.caller,
@@ -101,11 +101,11 @@ def key_endpoints(keys: Keys) -> list[Endpoint]:
         return CreatedKey(**_shown(key), key=secret)
 
     async def every() -> KeyList:
-        """List the keys, oldest first."""
+        """Lists the keys, oldest first."""
         return KeyList(keys=[KeyView(**_shown(key)) for key in keys.all()])
 
     async def revoke(caller: Caller, id: str) -> None:
-        """Revoke a key, and end its open streams."""
+        """Revokes a key, and ends its open streams."""
         if not await keys.revoke(caller, [id]):
             raise Problem(404, "No key has that id. `waybill keys list` shows them.")
 
@@ -118,11 +118,11 @@ def key_endpoints(keys: Keys) -> list[Endpoint]:
 
 def caller_endpoints(database: Database, erasure: Erasure) -> list[Endpoint]:
     async def me(caller: Caller) -> Identity:
-        """Say whom the credential stands for."""
+        """Says whom the credential stands for."""
         return Identity(id=caller.id, name=caller.name, role=caller.role)
 
     async def every(query: CallerQuery) -> CallerPage:
-        """List the callers: those given a key, and those who have brought a token."""
+        """Lists the callers: those given a key, and those who have brought a token."""
         found = select(callers).where(callers.c.id > query.cursor, callers.c.issuer != BUILT_IN)
         if query.name is not None:
             found = found.where(callers.c.name == query.name)
@@ -135,7 +135,7 @@ def caller_endpoints(database: Database, erasure: Erasure) -> list[Endpoint]:
         return CallerPage(callers=shown, next=shown[-1].id if len(rows) > query.limit else None)
 
     async def erase(caller: Caller, id: str) -> None:
-        """Erase a caller: its keys, its tasks and its name."""
+        """Erases a caller: its keys, its tasks and its name."""
         if id in (ADMIN.id, caller.id):
             raise Problem(409, "Neither the built-in admin nor you yourself can be erased. Use another admin's key.")
         stored = select(callers.c.id).where(callers.c.id == id)
@@ -152,11 +152,11 @@ def caller_endpoints(database: Database, erasure: Erasure) -> list[Endpoint]:
 
 def audit_endpoints(audit: Audit) -> list[Endpoint]:
     async def page(query: AuditQuery) -> AuditPage:
-        """Read the audit log, newest first."""
+        """Reads the audit log, newest first."""
         return await audit.query(query)
 
     async def export(query: AuditQuery) -> Response:
-        """Export every matching entry as JSON Lines, newest first."""
+        """Exports every matching entry as JSON Lines, newest first."""
 
         async def lines(found: AuditPage) -> AsyncIterator[str]:
             while True:
@@ -173,7 +173,7 @@ def audit_endpoints(audit: Audit) -> list[Endpoint]:
 def metadata_endpoints(base_url: str, issuers: Sequence[str], scopes: Sequence[str]) -> list[Endpoint]:
     def endpoint(resource: str) -> Endpoint:
         async def describe() -> dict[str, Any]:
-            """Name the issuers whose tokens are accepted (RFC 9728)."""
+            """Names the issuers whose tokens are accepted (RFC 9728)."""
             if not issuers:
                 raise Problem(404, "This gateway trusts no OAuth issuer. Use a key, as `Authorization: Bearer …`.")
             return {
