@@ -27,6 +27,8 @@ Batch: TypeAlias = Callable[[Connection, list[Item]], Sequence[T | Exception]]
 """Writes many items with few statements. It returns a result for each, or the exception that refuses it."""
 
 _LARGEST_GROUP = 500
+_FILL_SECONDS = 0.01
+_TURNS_TO_A_WRITE = 4  # Of the event loop, from bytes that arrive to the write that they cause.
 _CONFLICTS = ("23505", "40001", "40P01")  # A key just taken, a serialization failure, a deadlock: another node's doing.
 _PAST_A_LIMIT = "54"  # The class of states for a statement or a row that is too large.
 _TRIES = 5
@@ -70,6 +72,8 @@ class Database:
         self._waiting: list[_Write] = []
         self._committing: asyncio.Task[None] | None = None
         self._group_began = 0.0
+        self._is_busy = False
+        """The last group had more than one write."""
         self._in_doubt = False
         """A write may have been committed although it was reported as failed."""
 
@@ -157,6 +161,9 @@ class Database:
         loop = asyncio.get_running_loop()
         try:
             while self._waiting:
+                if self._is_busy:
+                    await self._let_group_fill()
+                self._is_busy = len(self._waiting) > 1
                 group, self._waiting = self._waiting[:_LARGEST_GROUP], self._waiting[_LARGEST_GROUP:]
                 self._group_began = time.monotonic()
                 for write, result in await loop.run_in_executor(self._writer, self._commit, group):
@@ -171,6 +178,14 @@ class Database:
                     self.signals.missed()  # Other nodes were told of such a write, and this one was not.
         finally:
             self._committing = None
+
+    async def _let_group_fill(self) -> None:
+        """Lets work that is ready to run reach the queue, since a larger group costs less per write. It never idles."""
+        until, quiet_turns = time.monotonic() + _FILL_SECONDS, 0
+        while quiet_turns < _TURNS_TO_A_WRITE and time.monotonic() < until:
+            before = len(self._waiting)
+            await asyncio.sleep(0)
+            quiet_turns = quiet_turns + 1 if len(self._waiting) == before else 0
 
     async def _watch_writer(self) -> None:
         """All of a node's writes go through one connection, so one lock that is never let go would stop them all."""
