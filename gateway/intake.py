@@ -13,7 +13,7 @@ from gateway.delegation.extension import PERSON, Request
 from gateway.delegation.terms import Spending
 from gateway.delegation.tokens import Parent, split_baggage
 from gateway.push import Pusher
-from gateway.quota import Quota
+from gateway.quota import Cap, Quota, first_reached
 from gateway.replies import Turn
 from gateway.rules.reasons import Reason, rejected
 from gateway.rules.repeats import repeat_keys
@@ -98,18 +98,18 @@ class Intake:
         return Turn(reader, ticket, call)
 
     async def _refusal(self, caller: Caller, agent: AgentRecord) -> A2AError | None:
-        mine, its = self._limits.open_tasks, agent.settings.max_tasks or self._limits.agent_tasks
-        if self._per_caller.is_in_doubt(caller.id, mine):
-            await self._per_caller.recount(caller.id)
-        if self._per_agent.is_in_doubt(agent.id, its):
-            await self._per_agent.recount(agent.id)
         if agent.settings.disabled:
             return Unavailable(f"{agent.name} has been disabled, and takes no new tasks.")
-        if self._per_caller.is_full(caller.id, mine):
-            return RateLimited(f"You have {mine} unfinished tasks, the limit. Finish or cancel one.", retry_after=1)
-        if self._per_agent.is_full(agent.id, its):
-            return RateLimited(f"{agent.name} has {its} unfinished tasks, its limit. Try again later.", retry_after=1)
-        return None
+        mine = Cap(self._per_caller, caller.id, self._limits.open_tasks)
+        its = Cap(self._per_agent, agent.id, agent.settings.max_tasks or self._limits.agent_tasks)
+        reached = await first_reached(mine, its)
+        if reached is None:
+            return None
+        if reached is mine:
+            text = f"You have {mine.limit} unfinished tasks, the limit. Finish or cancel one."
+        else:
+            text = f"{agent.name} has {its.limit} unfinished tasks, its limit. Try again later."
+        return RateLimited(text, retry_after=1)
 
     def _admit(self, arrival: Arrival) -> asyncio.Future[Ticket]:
         """What is stored is carried out, even if the caller leaves meanwhile."""

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Column, func, select
 
@@ -18,9 +19,9 @@ class _Tally:
     """Places ever taken on this node."""
     arriving: int = 0
     """Those of them that may not be in the store yet."""
-    offset: int = 0
+    offset: int | None = None
     """Added to `taken`, never less than the true count, but for what other nodes have admitted since."""
-    counted_at: float | None = None
+    counted_at: float = 0
 
 
 class Quota:
@@ -29,12 +30,9 @@ class Quota:
         self._column = column
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
 
-    def is_in_doubt(self, key: str, limit: int) -> bool:
-        """Whether to count again: the estimate would refuse, or other nodes may have outdated it."""
-        tally = self._tallies[key]
-        if tally.counted_at is None or self.is_full(key, limit):
-            return True
-        return self._database.shared and time.monotonic() - tally.counted_at > _RECOUNT_SECONDS
+    def is_stale(self, key: str) -> bool:
+        """Whether other nodes may have outdated the estimate."""
+        return self._database.shared and time.monotonic() - self._tallies[key].counted_at > _RECOUNT_SECONDS
 
     async def recount(self, key: str) -> None:
         tally = self._tallies[key]
@@ -42,9 +40,9 @@ class Quota:
         count = select(func.count()).where(self._column == key, tasks.c.ended_at.is_(None))
         tally.offset = await self._database.read(lambda connection: connection.execute(count).scalar_one()) - stored
 
-    def is_full(self, key: str, limit: int) -> bool:
+    def may_be_full(self, key: str, limit: int) -> bool:
         tally = self._tallies[key]
-        return tally.offset + tally.taken >= limit
+        return tally.offset is None or tally.offset + tally.taken >= limit
 
     def take(self, key: str) -> None:
         """Call `arrived` once the store has answered."""
@@ -54,3 +52,25 @@ class Quota:
 
     def arrived(self, key: str) -> None:
         self._tallies[key].arriving -= 1
+
+
+class Cap(NamedTuple):
+    quota: Quota
+    key: str
+    limit: int
+
+
+async def first_reached(*caps: Cap) -> Cap | None:
+    """A cap with no place left. If there is none, take the places before awaiting anything else.
+
+    An estimate still holds the tasks that have ended, and it grows while another cap is being counted. So it can
+    admit a task, but only a count that has just come back can refuse one.
+    """
+    for cap in caps:
+        if cap.quota.is_stale(cap.key):
+            await cap.quota.recount(cap.key)
+    while doubtful := next((cap for cap in caps if cap.quota.may_be_full(cap.key, cap.limit)), None):
+        await doubtful.quota.recount(doubtful.key)
+        if doubtful.quota.may_be_full(doubtful.key, doubtful.limit):
+            return doubtful
+    return None
