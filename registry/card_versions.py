@@ -5,8 +5,8 @@ from typing import Any
 
 from agent_cards.model import AgentCapabilities, AgentCard
 from registry.addresses import origin_of
+from registry.fields import FrozenModel
 from registry.records import AgentRecord, CheckedCard, HeldCard
-from registry.settings import FrozenModel
 
 _ABSENT: Any = object()
 

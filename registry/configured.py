@@ -126,7 +126,7 @@ class ConfiguredAgents:
 def _can_be_asked_first(changed: AgentRecord) -> bool:
     """Whether a changed agent needs a card that can be read while it serves. A new command replaces its process."""
     settings = changed.settings
-    return not (changed.has_card or settings.disabled or (settings.mcp and settings.mcp.command))
+    return not (changed.has_card or settings.disabled or settings.program)
 
 
 def _card_for_backends(record: AgentRecord, settings: AgentSettings) -> AgentCard | None:

@@ -73,7 +73,7 @@ class ConformanceRuns:
     async def start(self, caller: Caller, name: str, body: ConformanceRunRequest) -> ConformanceRunView:
         """Runs the conformance suite on an agent. A long run is answered as `running`, and goes on."""
         record = managed(self._registry, caller, name)
-        if record.settings.mcp or not record.has_card:
+        if record.settings.local or not record.has_card:
             raise Problem(409, f"{name} has no A2A endpoint to test. `waybill agents show {name}` says what it has.")
         if record.held:
             raise Problem(409, "The suite would judge the card that is held, not the one serving. Approve it first.")

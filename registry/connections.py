@@ -23,7 +23,7 @@ class Connect(Protocol):
     def __call__(
         self, record: AgentRecord, interface: AgentInterface | None, http: HttpClient, on_repair: OnRepair
     ) -> Agent:
-        """With no interface, connects to the agent's MCP server, or raises NotDelivered if it is not one."""
+        """With no interface, uses the agent's connector, or raises NotDelivered if it has none."""
 
 
 class AgentConnections:
@@ -43,7 +43,7 @@ class AgentConnections:
 
     @cached_property
     def interface(self) -> AgentInterface | None:
-        return None if self.record.settings.mcp else choose_interface(self.record.card)
+        return None if self.record.settings.local else choose_interface(self.record.card)
 
     def agent(self, interface: AgentInterface | None, on_repair: OnRepair, address: str = "") -> Agent:
         interface = interface or self.interface

@@ -129,7 +129,7 @@ class Registry:
         return [(self._by_id[hit.agent_id], hit) for hit in await self._indexer.search(text, wanted, limit)]
 
     def interface_of(self, record: AgentRecord) -> AgentInterface | None:
-        """The interface that new tasks go to. None for an MCP server, or if the card has none that can be called."""
+        """The interface that new tasks go to. None with a connector, or if the card has none that can be called."""
         return self._connections_of(record).interface
 
     def connect(self, record: AgentRecord, interface: AgentInterface | None = None, address: str = "") -> Agent:

@@ -3,6 +3,7 @@
 from agent_cards.model import AgentCard
 from registry.addresses import host_of, origin_of
 from registry.records import AgentRecord, FormerEndpoint
+from registry.settings import LOCAL_SOURCES
 
 MOST_FORMER = 100
 """The newest are kept. Every node holds them in memory, and a card may name new endpoints at each refresh."""
@@ -81,8 +82,9 @@ def _trusted_host(record: AgentRecord, url: str) -> str | None:
 
 
 def _urls(card: AgentCard) -> list[str]:
-    """An MCP server's card has an interface only in name, with no address in it."""
-    return list(dict.fromkeys(each.url for each in card.supported_interfaces if each.protocol_binding != "MCP"))
+    """The card of an agent that the gateway runs itself has an interface only in name, with no address in it."""
+    addressed = (each.url for each in card.supported_interfaces if each.protocol_binding.lower() not in LOCAL_SOURCES)
+    return list(dict.fromkeys(addressed))
 
 
 def _confirmed_urls(record: AgentRecord) -> set[str]:

@@ -15,7 +15,7 @@ from registry.endpoints import probe_request
 from registry.identity import GATEWAY, Statements
 from registry.records import AgentRecord
 from registry.replicas import ProbeResult, Replica
-from registry.sources import DescribeMcp
+from registry.sources import Describe
 from registry.status import HealthState, StatusStore
 
 _BEST_FIRST = ("up", "refused", "unknown", "down")
@@ -29,12 +29,12 @@ def best_probe(probes: Sequence[ProbeResult]) -> ProbeResult:
 
 class Prober:
     def __init__(
-        self, registry: Registry, status_store: StatusStore, describe_mcp: DescribeMcp, statements: Statements
+        self, registry: Registry, status_store: StatusStore, describe: Describe, statements: Statements
     ) -> None:
         self._statements = statements
         self._registry = registry
         self._status_store = status_store
-        self._describe_mcp = describe_mcp
+        self._describe = describe
 
     async def probe(self, record: AgentRecord, seconds: float = 5, *, thorough: bool = False) -> None:
         """An agent is also checked for A2A 0.1 if it was not up before, or with `thorough`."""
@@ -96,8 +96,8 @@ class Prober:
         return await knows_only_0_1(partial(http.request, "POST", at.url), seconds)
 
     async def _ask(self, record: AgentRecord, replica: Replica | None) -> None:
-        if record.settings.mcp:
-            await self._describe_mcp(record.name, record.settings, self._registry.http(record))
+        if record.settings.local:
+            await self._describe(record, self._registry.http(record))
         else:
             headers = self._statements.headers(record, GATEWAY)
             call = Call(extensions=record.settings.extensions, headers=headers, secrets=tuple(headers.values()))

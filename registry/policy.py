@@ -55,8 +55,8 @@ def trusting(caller: Caller, record: AgentRecord, given: Set[str] = ADDRESS_SETT
 
 
 def check_options(caller: Caller, options: AgentOptions) -> None:
-    if options.mcp and options.mcp.command:
-        raise Problem(400, "`mcp.command` starts a program, so it is accepted from the config file only.")
+    if options.program:
+        raise Problem(400, "A `command` starts a program, so it is accepted from the config file only.")
     if options.auth and (reason := options.auth.needs_config_file):
         raise Problem(400, f"{reason}, so it is accepted from the config file only.")
     if options.auth and options.auth.exchange and not caller.is_admin:

@@ -6,9 +6,10 @@ from pydantic import Field
 
 from agent_cards.model import AgentCard
 from foundation.credentials import Credential, Secret
-from registry.settings import AgentSettings, FrozenModel, McpSource
+from registry.fields import FrozenModel
+from registry.settings import AgentSettings
 
-__all__ = ["AgentRecord", "AgentSettings", "McpSource"]
+__all__ = ["AgentRecord", "AgentSettings"]
 
 SignatureStatusName: TypeAlias = Literal["verified", "partial", "unsigned", "untrusted", "invalid"]
 
@@ -159,9 +160,9 @@ class AgentRecord(FrozenModel):
 
     @property
     def holds_secrets(self) -> bool:
-        """Whether the record must be stored encrypted. An MCP command or a URL's query may hold a key too."""
+        """Whether the record must be stored encrypted. A command or a URL's query may hold a key too."""
         settings = self.settings
-        given = settings.auth or settings.headers or settings.mcp or "?" in (settings.url or "")
+        given = settings.auth or settings.headers or settings.local or "?" in (settings.url or "")
         return bool(given or self.binding or self.header_binding or self.former)
 
     @property

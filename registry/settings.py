@@ -3,14 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from a2a_wire.documents import MAX_VALUES, TooManyValues, count_values
 from agent_cards.document import Unusable, parse
-from foundation.api import ApiModel, Line
-from foundation.credentials import Credential, Secret
+from foundation.api import Line
+from foundation.credentials import Credential
 from registry.addresses import base_of, typed_url
+from registry.fields import FrozenModel, Url
 from registry.headers import ForwardedNames, HeaderTable, per_conversation
+from registry.local_sources import LocalSource, McpSource
 from registry.names import checked_name, checked_prefix
 
 
@@ -32,7 +34,6 @@ def _without_query(url: str) -> str:
 
 CheckedAgentName: TypeAlias = Annotated[str, AfterValidator(checked_name)]
 CatalogName: TypeAlias = Annotated[str, AfterValidator(checked_prefix)]
-Url: TypeAlias = Annotated[str, StringConstraints(max_length=2048), AfterValidator(typed_url)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0, le=30 * 86400)]
 Jwk: TypeAlias = dict[Line, Annotated[str, StringConstraints(max_length=8192)] | int | bool | list[str]]
 ExtensionUri: TypeAlias = Annotated[str, StringConstraints(max_length=256), AfterValidator(_extension_uri)]
@@ -40,34 +41,11 @@ Visibility: TypeAlias = Literal["internal", "partners", "public"]
 IdentityMode: TypeAlias = Literal["signed", "pseudonymous"]
 Weight: TypeAlias = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 
-SOURCES = frozenset({"url", "backends", "card", "mcp"})
+LOCAL_SOURCES = ("mcp",)
+"""Each has a row in the table of connectors."""
+SOURCES = frozenset({"url", "backends", "card", *LOCAL_SOURCES})
 ADDRESS_SETTINGS = SOURCES | {"endpoint", "resolve"}
 """Those that decide where the agent is called."""
-
-
-class FrozenModel(ApiModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class McpSource(FrozenModel):
-    """An MCP server to be offered as an agent."""
-
-    command: Annotated[list[str], Field(min_length=1)] | None = None
-    """Accepted from the config file only."""
-    url: Url | None = None
-    env: dict[str, Secret] = Field(default_factory=dict)
-    cwd: str | None = None
-    tools: list[Line] | None = None
-    """The tools to offer. `None` is all of them."""
-    default_tool: Line | None = None
-
-    @model_validator(mode="after")
-    def _one_transport(self) -> Self:
-        if (self.command is None) == (self.url is None):
-            raise ValueError("give either `command` or `url`")
-        if self.url and (self.env or self.cwd):
-            raise ValueError("`env` and `cwd` go with `command`, not with `url`")
-        return self
 
 
 class BackendSettings(FrozenModel):
@@ -204,40 +182,54 @@ class AgentOptions(FrozenModel):
             raise ValueError(f"names {twice} twice: list it once, with the weight that it should have")
         return backends
 
+    @property
+    def local(self) -> LocalSource | None:
+        """The source, if it does not speak A2A."""
+        return next(filter(None, (getattr(self, name) for name in LOCAL_SOURCES)), None)
+
+    @property
+    def program(self) -> list[str] | None:
+        return local.program if (local := self.local) else None
+
 
 class AgentSettings(AgentOptions):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if sum(getattr(self, name) is not None for name in SOURCES) != 1:
-            raise ValueError("give exactly one of `url`, `backends`, `card` and `mcp`")
+            raise ValueError(f"give exactly one of {', '.join(f'`{name}`' for name in sorted(SOURCES))}")
         if self.resolve and not self.pool:
             raise ValueError("`resolve` goes with `url` or `backends`")
         if self.endpoint and self.pool:
             raise ValueError("`endpoint` does not go with `backends` or `resolve`: each is called at its own address")
-        if self.mcp and self.endpoint:
-            raise ValueError("`endpoint` goes with `url` or `card`, not with `mcp`")
+        if self.local and self.endpoint:
+            raise ValueError(f"`endpoint` goes with `url` or `card`, not with `{self.source}`")
         return self
 
     @model_validator(mode="after")
     def _headers_can_be_sent(self) -> Self:
-        if self.mcp and self.mcp.command and self.headers:
-            raise ValueError("`headers` go with `mcp.url`, not with `mcp.command`")
-        if self.mcp and per_conversation(self.headers):
-            raise ValueError(
-                "`headers` cannot hold {context} for an MCP server: all conversations share one connection"
-            )
-        if self.mcp and (self.identity or self.forward_headers):
-            raise ValueError("`identity` and `forward_headers` do not go with `mcp`: all callers share one connection")
-        if self.mcp and self.auth and self.auth.exchange:
-            raise ValueError("`auth.exchange` does not go with `mcp`: all callers share one connection")
+        if self.program and self.headers:
+            raise ValueError("`headers` go with a URL, not with a `command`")
+        if self.local and self.local.shares_connection:
+            why = f"with `{self.source}`: all callers share one connection"
+            if per_conversation(self.headers):
+                raise ValueError(f"`headers` cannot hold {{context}} {why}")
+            if self.identity or self.forward_headers:
+                raise ValueError(f"`identity` and `forward_headers` do not go {why}")
+            if self.auth and self.auth.exchange:
+                raise ValueError(f"`auth.exchange` does not go {why}")
         if both := {name.lower() for name in self.headers} & {name.lower() for name in self.forward_headers}:
             raise ValueError(f"{min(both)} is in both `headers` and `forward_headers`: take it out of one")
         return self
 
     @property
+    def source(self) -> str:
+        """The name of the setting that says where the agent is."""
+        return next(name for name in SOURCES if getattr(self, name) is not None)
+
+    @property
     def address(self) -> str | None:
         """The URL that was typed, if one was."""
-        return self.mcp.url if self.mcp else self.url
+        return local.address if (local := self.local) else self.url
 
     @property
     def addresses(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Loads an agent's card from its source (a URL, an inline card or an MCP server), and verifies its signature."""
+"""Loads an agent's card from its source (a URL, an inline card or a connector), and verifies its signature."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -19,7 +19,8 @@ from registry.records import AgentRecord, AgentSettings, CheckedCard, Signature,
 from registry.status import AgentStatus
 from registry.verification import verify_signature
 
-DescribeMcp: TypeAlias = Callable[[str, AgentSettings, HttpClient], Awaitable[AgentCard]]
+Describe: TypeAlias = Callable[[AgentRecord, HttpClient], Awaitable[AgentCard]]
+"""Asks the connector of an agent that does not speak A2A for its card. Raises `LinkError`."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class LoadedCard:
 
 
 class CardSources:
-    def __init__(self, describe_mcp: DescribeMcp, connect: Connect, card_bytes: Callable[[], int]) -> None:
+    def __init__(self, describe: Describe, connect: Connect, card_bytes: Callable[[], int]) -> None:
         self._connect = connect
-        self._describe_mcp = describe_mcp
+        self._describe = describe
         self._limit = card_bytes
 
     async def load_card(self, record: AgentRecord, http: HttpClient) -> LoadedCard:
@@ -62,10 +63,11 @@ class CardSources:
             reading = await asyncio.to_thread(read_card, settings.card, endpoint=settings.endpoint)
             signature = await verify_signature(reading, settings.signature, None, http)
             return LoadedCard(_checked_card(reading, signature, settings.endpoint), original)
+        assert settings.local
         try:
-            card = await self._describe_mcp(record.name, settings, http)
+            card = await self._describe(record, http)
         except LinkError as error:
-            raise NoCard(f"Cannot list the MCP server's tools: {str(error).rstrip('.')}.") from None
+            raise NoCard(f"Cannot use {settings.local.what}: {str(error).rstrip('.')}.") from None
         return LoadedCard(CheckedCard(card=card), to_json(card.to_dict()))
 
     async def _load_from_backends(self, settings: AgentSettings, http: HttpClient) -> LoadedCard:

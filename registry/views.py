@@ -176,7 +176,7 @@ class Views:
             yield f"The card's signature is invalid: {record.signature.detail}."
         if record.signature.status == "partial":
             yield f"The card is only partly signed: {record.signature.detail}. `waybill card sign` signs all of it."
-        if not record.settings.mcp:
+        if not record.settings.local:
             interfaces: list[AgentInterface | None] = [interface for _, interface in serving_backends(record)]
             for interface in interfaces or [self._registry.interface_of(record)]:
                 yield from self._endpoint_warnings(record, interface)
@@ -221,8 +221,10 @@ def conformance_view(record: AgentRecord) -> ConformanceView | None:
 
 
 def _settings(record: AgentRecord) -> dict[str, Any]:
-    shown = record.settings.model_dump(mode="json", exclude={"auth": True, "card": True, "mcp": {"command"}})
-    for table in (shown, shown["mcp"] or {}):
+    shown = record.settings.model_dump(mode="json", exclude={"auth", "card"})
+    local = shown[record.settings.source] if record.settings.local else {}
+    local.pop("command", None)  # An argument may be a secret.
+    for table in (shown, local):
         if "?" in (table.get("url") or ""):
             table["url"] = table["url"].partition("?")[0] + "?…"
     binding = record.binding

@@ -1,1 +1,1 @@
-"""MCP servers as agents. `pool` keeps an `agent` for each, which makes `runs` of tool calls over a `connection`."""
+"""MCP servers as agents. The `connector` makes a tool call for each task, over one `connection`."""

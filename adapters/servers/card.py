@@ -7,7 +7,8 @@ from typing import Final
 from mcp.types import Implementation, Tool
 
 from adapters.excerpts import line
-from agent_cards.model import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
+from adapters.local.cards import local_card
+from agent_cards.model import AgentCard, AgentSkill
 
 HOW_TO_CHOOSE: Final = 'Choose a tool with {"tool": NAME, "arguments": {...}}, as a data part or as JSON text.'
 
@@ -15,16 +16,16 @@ HOW_TO_CHOOSE: Final = 'Choose a tool with {"tool": NAME, "arguments": {...}}, a
 def card_of(
     name: str, server: Implementation | None, instructions: str, version: str, tools: Sequence[Tool]
 ) -> AgentCard:
-    """The interface names no address: a command or URL may hold a secret, and callers go through the gateway."""
     about = (server and server.description) or instructions or f"The tools of the MCP server {name}."
-    return AgentCard(
-        name=line(server.title or server.name if server else "", 100) or name,
+    return local_card(
+        name,
+        binding="MCP",
+        protocol_version=version,
+        title=line(server.title or server.name if server else "", 100),
         description=f"{line(about, 500)} {HOW_TO_CHOOSE}",
-        version=line(server.version if server else "", 50) or "unknown",
-        supported_interfaces=[AgentInterface(url=f"mcp:{name}", protocol_binding="MCP", protocol_version=version)],
-        capabilities=AgentCapabilities(streaming=True),
-        default_input_modes=["application/json", "text/plain"],
-        default_output_modes=["text/plain", "application/json"],
+        version=line(server.version if server else "", 50),
+        input_modes=["application/json", "text/plain"],
+        output_modes=["text/plain", "application/json"],
         skills=[_skill(tool) for tool in tools],
     )
 

@@ -22,7 +22,8 @@ from adapters.servers.mapping import ToolChoice
 from agent_cards.model import AgentCard
 from foundation.backoff import backoff
 from foundation.outbound import HttpClient
-from registry.records import AgentSettings, McpSource
+from registry.local_sources import McpSource
+from registry.records import AgentSettings
 
 log = logging.getLogger(__name__)
 
@@ -61,15 +62,10 @@ class McpConnection:
         assert settings.mcp
         self.name = name
         self.source = settings.mcp
-        self._auth = settings.auth
-        self._headers = settings.headers
         self._http = http
         self._max_reply = max_reply
         self._supervisor: asyncio.Task[None] | None = None
         self._attempt: asyncio.Future[_ClientSession | LinkError] | None = None
-
-    def serves(self, settings: AgentSettings) -> bool:
-        return (settings.mcp, settings.auth, settings.headers) == (self.source, self._auth, self._headers)
 
     async def card(self) -> AgentCard:
         tools = await self.tools(fresh=True)
@@ -219,4 +215,4 @@ def _unreachable(error: BaseException) -> LinkError:
         return NotDelivered("The MCP server did not answer in time.")
     if isinstance(error, ConnectionClosedError) and error.__cause__ is None:
         return NotDelivered("The MCP server stopped before it answered. A child's own output is in the gateway's log.")
-    return NotDelivered(f"Cannot use the MCP server: {line(str(error.__cause__ or error), 300)}")
+    return NotDelivered(f"The MCP server failed: {line(str(error.__cause__ or error), 300)}")

@@ -17,7 +17,7 @@ from mcp.shared.message import SessionMessage
 
 from a2a_wire.errors import CredentialRefused, NotDelivered
 from foundation.outbound import HttpClient
-from registry.records import McpSource
+from registry.local_sources import McpSource
 
 
 @contextlib.asynccontextmanager

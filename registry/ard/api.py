@@ -14,9 +14,10 @@ from registry.addresses import base_of
 from registry.ard.catalogs import Catalogs
 from registry.ard.following import Catalog, CatalogReading
 from registry.ard.store import CatalogStore
+from registry.fields import Url
 from registry.partners.accepting import Acceptor, default_name
 from registry.partners.invitations import Authority, Invitation
-from registry.settings import CatalogName, CatalogOptions, CatalogSettings, Url
+from registry.settings import CatalogName, CatalogOptions, CatalogSettings
 
 _CATALOGS = "/api/v1/catalogs"
 _FIRST_READING_SECONDS = 15

@@ -11,7 +11,8 @@ from pydantic import AfterValidator, ConfigDict, StringConstraints
 from agent_cards.keys import read_keys
 from foundation.api import ApiModel, Line
 from foundation.credentials import REVEAL, Tls, Token
-from registry.settings import Jwk, Url
+from registry.fields import Url
+from registry.settings import Jwk
 from registry.succession import public_jwk
 
 CODE_PREFIX = "wbi_"

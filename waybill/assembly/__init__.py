@@ -10,8 +10,9 @@ from foundation.database import Database
 from foundation.engines import StoreError, is_emptied, postgres_engine, sqlite_engine
 from gateway.core import DELIVERY_SECONDS
 from waybill.assembly.alerts import open_alerts
+from waybill.assembly.connectors import open_local_agents
 from waybill.assembly.gateway import GatewayPart, open_gateway
-from waybill.assembly.mcp import McpPart, open_mcp_servers
+from waybill.assembly.mcp import McpPart
 from waybill.assembly.registry import RegistryPart, open_registry
 from waybill.assembly.tracing import open_tracer
 from waybill.assembly.trust import Trust, open_trust
@@ -76,8 +77,8 @@ async def assemble(settings: Settings) -> AsyncIterator[Parts]:
                 "Set `data_dir` to a folder that this user may write."
             ) from None
         alerts = await enter(open_alerts(settings, database, trust.outbound, reloader))
-        mcp_servers = await enter(open_mcp_servers(settings))
-        registry = await enter(open_registry(settings, database, trust, alerts, mcp_servers, reloader))
+        local_agents = await enter(open_local_agents(settings))
+        registry = await enter(open_registry(settings, database, trust, alerts, local_agents, reloader))
         tracer = stack.enter_context(open_tracer())
         gateway = await enter(open_gateway(settings, database, trust, alerts, registry, tracer, reloader))
         mcp = await enter(McpPart(settings, database, trust, registry.registry, gateway.gateway).open())

@@ -1,4 +1,4 @@
-"""Builds both directions of MCP: servers as agents, which the registry needs, and then agents as tools."""
+"""Builds the MCP endpoint, which offers agents as tools."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from adapters.servers.pool import McpServers
 from foundation.background import Background
 from foundation.database import Database
 from gateway.core import Gateway
@@ -21,10 +20,6 @@ from waybill.settings import Settings
 if TYPE_CHECKING:
     from adapters.tools.endpoint import McpEndpoint
     from adapters.tools.server import ToolServer
-
-
-def open_mcp_servers(settings: Settings) -> contextlib.AbstractAsyncContextManager[McpServers]:
-    return contextlib.aclosing(McpServers(settings.limits))
 
 
 class McpPart:

@@ -9,7 +9,7 @@ from functools import partial
 from a2a_wire import client
 from a2a_wire.agent import Agent
 from a2a_wire.errors import NotDelivered
-from adapters.servers.pool import McpServers
+from adapters.local.pool import LocalAgents
 from agent_cards.model import AgentInterface
 from foundation.alerts.outbox import AlertOutbox
 from foundation.api import Endpoint
@@ -74,23 +74,23 @@ async def open_registry(
     database: Database,
     trust: Trust,
     alerts: AlertOutbox,
-    mcp_servers: McpServers,
+    local_agents: LocalAgents,
     reloader: Reloader,
 ) -> AsyncIterator[RegistryPart]:
     async with open_search(settings.search) as search:
         limits, options, audit, background = settings.limits, settings.registry, trust.audit, Background()
         store, status_store = AgentStore(database, trust.vault, alerts), StatusStore(database, alerts)
         indexer = SearchIndexer(search)
-        connect = partial(_connect, limits, mcp_servers)
+        connect = partial(_connect, limits, local_agents)
         registry = Registry(
             store, status_store, indexer, trust.outbound, connect, require_conformance=options.require_conformance
         )
         registrar = Registrar(
-            registry, CardSources(mcp_servers.describe, connect, lambda: limits.card_bytes), store, status_store, audit
+            registry, CardSources(local_agents.describe, connect, lambda: limits.card_bytes), store, status_store, audit
         )
         signer = Signer(database, trust.vault, settings.base_url)
         statements = Statements(signer, settings.base_url, trust.vault.derive("pseudonyms"))
-        prober = Prober(registry, status_store, mcp_servers.describe, statements)
+        prober = Prober(registry, status_store, local_agents.describe, statements)
         configured = ConfiguredAgents(settings.agents, registry, registrar, audit)
         catalog_store, partners = CatalogStore(database, trust.vault), PartnerStore(database, trust.keys, audit)
         catalogs = Catalogs(
@@ -117,7 +117,7 @@ async def open_registry(
             await step()
         trust.keys.resolve_agents_with(lambda name: record.id if (record := registry.named(name)) else None)
         registry.on_change(lambda _: trust.keys.bind_pending())
-        registry.on_change(mcp_servers.changed)
+        registry.on_change(local_agents.changed)
         trust.erasure.include(partners.forget)
         trust.authenticator.read_partners_users_with(PartnerUsers(partners).acting)
 
@@ -177,14 +177,14 @@ async def open_registry(
 
 def _connect(
     limits: Limits,
-    mcp_servers: McpServers,
+    local_agents: LocalAgents,
     record: AgentRecord,
     interface: AgentInterface | None,
     http: HttpClient,
     on_repair: OnRepair,
 ) -> Agent:
-    if interface is None and record.settings.mcp:
-        return mcp_servers.connect(record, http)
+    if interface is None and record.settings.local:
+        return local_agents.connect(record, http)
     if interface is None:
         raise NotDelivered("The agent's card has no interface that this installation can call. gRPC needs an extra.")
     agent = client.connect(

@@ -1,0 +1,57 @@
+"""The settings of the sources that do not speak A2A, for which the gateway runs the agent itself."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from foundation.api import Line
+from foundation.credentials import Secret
+from registry.fields import FrozenModel, Url
+
+
+class LocalSource(FrozenModel):
+    what: ClassVar[str]
+    """In a sentence: "Cannot use {what}"."""
+    shares_connection: ClassVar[bool] = True
+    """All callers share one connection, so no header can tell of a caller or a conversation."""
+
+    @property
+    def address(self) -> str | None:
+        """The URL that it is called at, if any."""
+        return None
+
+    @property
+    def program(self) -> list[str] | None:
+        """The program that it starts, if any, with its arguments. Accepted from the config file only."""
+        return None
+
+
+class McpSource(LocalSource):
+    """An MCP server to be offered as an agent."""
+
+    what = "the MCP server"
+
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    """Accepted from the config file only."""
+    url: Url | None = None
+    env: dict[str, Secret] = Field(default_factory=dict)
+    cwd: str | None = None
+    tools: list[Line] | None = None
+    """The tools to offer. `None` is all of them."""
+    default_tool: Line | None = None
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either `command` or `url`")
+        if self.url and (self.env or self.cwd):
+            raise ValueError("`env` and `cwd` go with `command`, not with `url`")
+        return self
+
+    @property
+    def address(self) -> str | None:
+        return self.url
+
+    @property
+    def program(self) -> list[str] | None:
+        return self.command
