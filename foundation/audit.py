@@ -10,12 +10,13 @@ from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import BigInteger, Column, Connection, Index, Integer, LargeBinary, String, Table, delete, func, select
+from sqlalchemy import BigInteger, Column, Connection, Index, Integer, String, Table, delete, func, select
 
 from foundation.api import ApiModel, Line
 from foundation.background import Background
 from foundation.caller_store import callers, is_called
 from foundation.callers import Caller
+from foundation.content.columns import ContentBytes
 from foundation.database import Database
 from foundation.rates import RateLimiter
 from foundation.schema import metadata, now_us
@@ -44,7 +45,7 @@ entries = Table(
     Column("action", String, nullable=False),
     Column("target", String, nullable=False),
     Column("outcome", String, nullable=False),
-    Column("facts", LargeBinary, nullable=False),
+    Column("facts", ContentBytes, nullable=False),
     Index(None, "caller_id", "id"),
 )
 _INSERT = Prepared(entries.insert())

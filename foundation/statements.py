@@ -17,6 +17,8 @@ from sqlalchemy import Column, Connection, Insert, Update, bindparam, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 
+from foundation.content.columns import cipher_of, content_columns
+
 _ROWS_AT_ONCE = 32
 
 
@@ -26,11 +28,18 @@ class Prepared:
     def __init__(self, statement: Insert | Update) -> None:
         self._statement = statement
         self._compiled: dict[str, tuple[str, Any]] = {}
+        table: Any = statement.table
+        self._content: dict[str, Any] = {column.name: column.type for column in content_columns(table)}
 
     def run(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         if not rows:
             return
         dialect = connection.dialect
+        if self._content and (cipher := cipher_of(dialect)).encrypts:
+            rows = [row.copy() for row in rows]  # A transaction may be run again with the same rows.
+            for name, kind in self._content.items():
+                for row in rows if name in rows[0] else ():
+                    row[name] = kind.encrypted(cipher, row[name])
         if dialect.name not in self._compiled:
             # Any error undoes the whole transaction, so SQLite need not keep a journal to undo the one statement by.
             statement = self._statement.prefix_with("OR FAIL", dialect="sqlite")
@@ -53,6 +62,7 @@ class Lookup:
     """Reads the rows that have any of some keys, and locks them until the commit. `key` is their first column."""
 
     def __init__(self, key: Column[Any], *others: Column[Any]) -> None:
+        assert not {key, *others} & set(content_columns(key.table)), "A Lookup does not decrypt."
         self._columns = select(key, *others)
         self._locking = self._columns.where(key.in_(bindparam("keys", expanding=True))).order_by(key).with_for_update()
         self._key = key

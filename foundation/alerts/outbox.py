@@ -10,7 +10,6 @@ from sqlalchemy import (
     Connection,
     Index,
     Integer,
-    LargeBinary,
     String,
     Table,
     delete,
@@ -22,6 +21,7 @@ from sqlalchemy import (
 
 from foundation.alerts.formats import Alert
 from foundation.alerts.settings import AlertSettings, AlertType
+from foundation.content.columns import ContentBytes
 from foundation.schema import metadata, now_us
 
 alerts = Table(
@@ -31,7 +31,7 @@ alerts = Table(
     Column("receiver", String, nullable=False),
     Column("subject", String, nullable=False),
     Column("raised_at", BigInteger, nullable=False),
-    Column("alert", LargeBinary, nullable=False),
+    Column("alert", ContentBytes, nullable=False),
     Column("due_at", BigInteger, nullable=False),  # A node claims an alert by moving this past the end of its post.
     Column("failures", Integer, nullable=False),
     Index("ix_alerts_due", "receiver", "due_at"),

@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, String, Table, text
 
+from foundation.content.columns import ContentName
 from foundation.schema import metadata
 
 _DUE = text("sweep_at IS NOT NULL")
@@ -12,10 +13,10 @@ blobs = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("caller_id", String, nullable=False),
-    Column("sha256", String),  # Null while the bytes are being written or deleted.
+    Column("sha256", ContentName),  # Null while the bytes are being written or deleted.
     Column("size", BigInteger, nullable=False),  # While they are being written, the room set aside for them.
-    Column("name", String, nullable=False),
-    Column("media_type", String, nullable=False),
+    Column("name", ContentName, nullable=False),
+    Column("media_type", ContentName, nullable=False),
     Column("in_database", Boolean, nullable=False),
     Column("sweep_at", BigInteger),  # When it is deleted, unless a task is tied to it. 0 once that is certain.
     Index("ix_blobs_content", "caller_id", "sha256"),

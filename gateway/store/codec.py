@@ -2,6 +2,8 @@
 
 A large file that a part holds inline is moved to the file store, and the row names it between two NUL bytes. JSON has
 no such byte, so nobody can forge a name, and a row without one is plain JSON, as older stores have it.
+
+What this gives goes into a `ContentBytes` column, whose type encrypts it along with all other content.
 """
 
 import asyncio

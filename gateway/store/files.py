@@ -56,5 +56,5 @@ def held(connection: Connection, task_id: str, keys: Sequence[str]) -> set[str]:
         some = keys[first : first + _KEYS_PER_QUERY]
         uploads = select(ties.c.blob_id).where(ties.c.task_id == task_id, ties.c.blob_id.in_(some))
         relayed = select(files.c.key).where(files.c.task_id == task_id, files.c.key.in_(some))
-        found.update(connection.scalars(uploads.union_all(relayed)))
+        found.update(connection.scalars(uploads), connection.scalars(relayed))
     return found

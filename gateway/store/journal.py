@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, LargeBinary, bindparam, func, select
 
+from foundation.content.cipher import MARK
 from gateway.machine.records import CommandOutcome, TaskRecord
 from gateway.store import inbox, rows
 from gateway.store.rows import StoredEvent
@@ -107,7 +108,12 @@ def event_starts(connection: Connection, task_id: str, first: int, last: int, si
     start = func.substr(events.c.payload, 1, size, type_=LargeBinary)
     query = select(events.c.seq, events.c.at, events.c.is_artifact, start).order_by(events.c.seq)
     found = connection.execute(query.where(events.c.task_id == task_id, events.c.seq.between(first, last)))
-    return [EventStart(*row) for row in found]
+    starts = [EventStart(*row) for row in found]
+    for index, event in enumerate(starts):
+        if event.payload.startswith(MARK):  # Only a whole value can be decrypted.
+            whole = connection.scalar(select(events.c.payload).where(_among(task_id, [event.seq])))
+            starts[index] = event._replace(payload=(whole or b"")[:size])
+    return starts
 
 
 def remote_tasks(connection: Connection, task: TaskRecord, agent_id: str, task_ids: Sequence[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, String, Table, false, text
 
+from foundation.content.columns import ContentBytes, ContentName
 from foundation.schema import metadata
 
 
@@ -15,9 +16,9 @@ tasks = Table(
     Column("id", String, primary_key=True),
     Column("caller_id", String, nullable=False),
     Column("agent_id", String, nullable=False),
-    Column("context_id", String, nullable=False),
+    Column("context_id", ContentName, nullable=False),
     Column("created_at", BigInteger, nullable=False),
-    Column("terms", LargeBinary, nullable=False),
+    Column("terms", ContentBytes, nullable=False),
     Column("subject_id", String),  # The caller who first asked, if the task acts for one.
     # Written by the task's one writer.
     Column("state", String, nullable=False),
@@ -31,7 +32,7 @@ tasks = Table(
     Column("updated_at", BigInteger, nullable=False),  # The last status.
     Column("touched_at", BigInteger, nullable=False),  # The last event of any kind.
     Column("ended_at", BigInteger),
-    Column("progress", LargeBinary, nullable=False),
+    Column("progress", ContentBytes, nullable=False),
     Column("version", Integer, nullable=False),  # Counts commits, so that one whose reply was lost can be repeated.
     # Who that writer is.
     Column("node", String),
@@ -90,8 +91,8 @@ events = Table(
     Column("seq", Integer, primary_key=True, autoincrement=False),
     Column("at", BigInteger, nullable=False),
     Column("is_artifact", Boolean, nullable=False),
-    Column("payload", LargeBinary, nullable=False),  # A StreamResponse of A2A 1.0.
-    Column("history", LargeBinary),  # Messages that joined the history with this event.
+    Column("payload", ContentBytes, nullable=False),  # A StreamResponse of A2A 1.0.
+    Column("history", ContentBytes),  # Messages that joined the history with this event.
 )
 
 commands = Table(
@@ -99,8 +100,8 @@ commands = Table(
     metadata,
     Column("task_id", String, primary_key=True),
     Column("number", Integer, primary_key=True, autoincrement=False),  # 0 is the message that started the task.
-    Column("payload", LargeBinary, nullable=False),
-    Column("outcome", LargeBinary),
+    Column("payload", ContentBytes, nullable=False),
+    Column("outcome", ContentBytes),
 )
 
 # Idempotency keys: each names the command that the first message with that key became.
@@ -117,10 +118,10 @@ idempotency = Table(
 contexts = Table(
     "contexts",
     metadata,
-    Column("context_id", String, primary_key=True),
+    Column("context_id", ContentName, primary_key=True),
     Column("caller_id", String, primary_key=True),  # `TaskRecord.asker_id`
     Column("agent_id", String, primary_key=True),
-    Column("remote", LargeBinary, nullable=False),
+    Column("remote", ContentBytes, nullable=False),
     Column("backend", String),  # The one that has the conversation, if the agent has several.
     sqlite_with_rowid=False,
 )
@@ -128,7 +129,7 @@ contexts = Table(
 cookie_jars = Table(
     "cookie_jars",
     metadata,
-    Column("context_id", String, primary_key=True),
+    Column("context_id", ContentName, primary_key=True),
     Column("caller_id", String, primary_key=True),  # `TaskRecord.asker_id`
     Column("agent_id", String, primary_key=True),
     Column("origin", String, primary_key=True),
@@ -139,9 +140,9 @@ files = Table(
     "files",
     metadata,
     Column("task_id", String, primary_key=True),
-    Column("key", String, primary_key=True),
+    Column("key", ContentName, primary_key=True),
     Column("agent_id", String, nullable=False),
-    Column("url", LargeBinary, nullable=False),
+    Column("url", ContentBytes, nullable=False),
     Column("address", String, nullable=False, server_default=""),  # Of the replica that has it.
 )
 
@@ -163,9 +164,9 @@ webhooks = Table(
     "webhooks",
     metadata,
     Column("task_id", String, primary_key=True),
-    Column("id", String, primary_key=True),
+    Column("id", ContentName, primary_key=True),
     Column("config", LargeBinary, nullable=False, info={"sealed": True}),
-    Column("origin", String, nullable=False),
+    Column("origin", ContentName, nullable=False),
     Column("version", String, nullable=False),
     Column("seq", Integer, nullable=False),  # The last event delivered: the journal after it is the outbox.
     Column("failures", Integer, nullable=False),
