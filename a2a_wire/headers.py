@@ -45,6 +45,10 @@ def write_extensions(dialect: Dialect, extensions: tuple[str, ...]) -> dict[str,
     return dict.fromkeys(dialect.extension_headers, listed) if listed else {}
 
 
+def read_trace(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in _TRACE if name in headers}
+
+
 def read_call(dialect: Dialect, headers: Mapping[str, str]) -> Call:
     last_event_id = None
     if stated := headers.get(LAST_EVENT_ID, "").strip():
@@ -56,7 +60,7 @@ def read_call(dialect: Dialect, headers: Mapping[str, str]) -> Call:
         extensions=read_extensions(headers),
         last_event_id=last_event_id,
         idempotency_key=headers.get(_IDEMPOTENCY_KEY, ""),
-        trace={name: headers[name] for name in _TRACE if name in headers},
+        trace=read_trace(headers),
         received=headers,
     )
 

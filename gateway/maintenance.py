@@ -89,6 +89,8 @@ class Maintenance:
         old = tasks.c.updated_at < now - int(self._retention * MICRO)
         await self._delete(old & tasks.c.ended_at.is_not(None))
         await self._until_none(partial(maintenance.delete_idempotency_keys, before=now - WINDOW_US))
+        idle_since = now - max(WINDOW_US, int(self._retention * MICRO))
+        await self._until_none(partial(maintenance.delete_empty_chats, before=idle_since))
         await self._until_none(partial(backends.delete_results, before=now - backends.RESULTS_KEPT))
         await self._database.write(partial(maintenance.delete_waits, before=now))
         await self._blobs.sweep()

@@ -7,6 +7,7 @@ from foundation.schema import now_us
 from gateway.blobs.rows import untie
 from gateway.store.rows import credential_of
 from gateway.store.tables import (
+    chats,
     commands,
     contexts,
     cookie_jars,
@@ -23,6 +24,7 @@ from gateway.store.tallies import Tallies
 
 _TASKS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2000
+_CHAT_IS_EMPTY = ~exists().where(tasks.c.context_id == chats.c.context_id)
 
 
 def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Tallies) -> int:
@@ -46,7 +48,14 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Ta
         acts_for_them = in_context.where(asker.startswith(tasks.c.caller_id + " " + tasks.c.subject_id))
         in_use = in_context.where(asker == tasks.c.caller_id) | (asker.contains(" ") & acts_for_them)
         connection.execute(delete(kept).where(kept.c.context_id.in_({row.context_id for row in rows}), ~in_use))
+    connection.execute(delete(chats).where(chats.c.context_id.in_({row.context_id for row in rows}), _CHAT_IS_EMPTY))
     return len(ids)
+
+
+def delete_empty_chats(connection: Connection, before: int) -> int:
+    """For conversations whose every message was refused. Any other goes with its last task."""
+    old = select(chats.c.context_id).where(chats.c.at < before, _CHAT_IS_EMPTY).limit(_ROWS_AT_ONCE).correlate(None)
+    return connection.execute(delete(chats).where(chats.c.context_id.in_(old))).rowcount
 
 
 def delete_idempotency_keys(connection: Connection, before: int) -> int:

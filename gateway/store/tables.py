@@ -136,6 +136,20 @@ cookie_jars = Table(
     Column("jar", LargeBinary, nullable=False, info={"sealed": True}),
 )
 
+# The conversations of chat clients, found by keyed hashes of their histories. See `adapters/completions`.
+chats = Table(
+    "chats",
+    metadata,
+    Column("context_id", String, primary_key=True),
+    Column("asked", LargeBinary, nullable=False),  # The history in the latest request.
+    Column("replied", LargeBinary),  # The history up to the latest reply.
+    Column("at", BigInteger, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+    Index("ix_chats_asked", "asked", "at"),
+    Index("ix_chats_replied", "replied", "at"),
+    Index("ix_chats_at", "at"),
+)
+
 files = Table(
     "files",
     metadata,

@@ -133,6 +133,13 @@ MCP = [
     mcp("tasks/cancel", OWNER, tasks=True, taskId="<handle>"),
 ]
 
+HELLO = {"model": "desk", "messages": [{"role": "user", "content": "hello"}]}
+CHAT = [
+    route("GET /v1/models", LISTED_TO_USERS, shows=INTERNAL),
+    route("GET /v1/models/{name}", AGENTS_USERS, shows=INTERNAL),
+    route("POST /v1/chat/completions", AGENTS_USERS, json=HELLO),
+]
+
 DISCOVERY = [
     *(route(f"GET {path}", ANYONE) for path in ("/", "/healthz", "/readyz")),
     route("GET /agents/.well-known/{file}", ANYONE.replace("ok", "404"), at={"file": "agent-card.json"}),
@@ -258,4 +265,4 @@ CONSOLE = [
     route("GET /console/audit/export", ADMINS, params={"action": "key"}),
 ]
 
-TABLE = [*A2A, *MCP, *DISCOVERY, *API, *CONSOLE]
+TABLE = [*A2A, *MCP, *CHAT, *DISCOVERY, *API, *CONSOLE]

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from a2a_wire.server import Directory
 from foundation.alerts.outbox import AlertOutbox
 from foundation.api import CALLERS_AND_MONITORS, Endpoint
 from foundation.database import Database
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class GatewayPart:
     gateway: Gateway
-    directory: Directory
+    directory: AgentResolver
     endpoints: list[Endpoint]
 
 

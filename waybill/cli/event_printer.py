@@ -20,7 +20,6 @@ from gateway.answer import (
     needs_history,
     read_status,
     size_of,
-    starts_anew,
 )
 from gateway.rules.fold import Fold, JournalEntry
 from waybill.cli.answer_printer import AnswerPrinter
@@ -132,10 +131,7 @@ class EventPrinter:
         is_new = chunk.artifact_id not in self._fold.artifacts
         self._fold.add(JournalEntry(update))
         if self._replayed < 0 and self._live:
-            whole = self._fold.artifacts[chunk.artifact_id]
-            changes_more = starts_anew(whole) if is_new else not update.append
-            chunk = chunk.replace(metadata=whole.metadata)
-            self._answer.add_chunk(chunk, name=whole.name or chunk.artifact_id, is_new=is_new, replaces=changes_more)
+            self._answer.add_chunk(update, self._fold.artifacts[chunk.artifact_id], is_new=is_new)
 
     def _show_text(self) -> None:
         if self._replayed <= 0 and self._live and self._fold.status.state not in RESTING:

@@ -1,0 +1,1 @@
+"""Agents as models: OpenAI's chat completions API, so that any chat client can be a caller."""
