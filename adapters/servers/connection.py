@@ -1,9 +1,8 @@
 """One connection to an MCP server, which every call shares, and which is made again when it ends."""
 
 import asyncio
-import contextvars
-import logging
-from collections.abc import Awaitable, Callable, Mapping
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from importlib.metadata import version
 from typing import TypeVar, cast
 
@@ -14,24 +13,21 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from a2a_wire.errors import LinkBroken, LinkError, NotDelivered, Unreadable
+from adapters.children.supervisor import Supervisor
 from adapters.excerpts import line
 from adapters.servers import transports
 from adapters.servers.card import card_of
 from adapters.servers.elicitation import AskCaller, ElicitationRouter
 from adapters.servers.mapping import ToolChoice
 from agent_cards.model import AgentCard
-from foundation.backoff import backoff
 from foundation.outbound import HttpClient
 from registry.local_sources import McpSource
 from registry.records import AgentSettings
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _START_SECONDS = 60  # `npx` may have a package to fetch.
 _LIST_SECONDS = 20
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _MOST_PAGES = 100
 
 
@@ -64,12 +60,15 @@ class McpConnection:
         self.source = settings.mcp
         self._http = http
         self._max_reply = max_reply
-        self._supervisor: asyncio.Task[None] | None = None
-        self._attempt: asyncio.Future[_ClientSession | LinkError] | None = None
+        is_child = self.source.command is not None
+        seconds = _START_SECONDS if is_child else _LIST_SECONDS
+        self._supervisor = Supervisor(
+            name, "MCP server", self._open, _unreachable, is_child=is_child, start_seconds=seconds
+        )
 
     async def card(self) -> AgentCard:
         tools = await self.tools(fresh=True)
-        client = (await self._connected()).client
+        client = (await self._supervisor.connected()).client
         about = client.instructions or ""
         return card_of(self.name, client.server_info, about, client.protocol_version, list(tools.values()))
 
@@ -110,17 +109,15 @@ class McpConnection:
             raise Unreadable(f"The MCP server's result is malformed: {error.errors()[0]['msg']}.") from None
 
     async def aclose(self) -> None:
-        if supervisor := self._supervisor:
-            supervisor.cancel()
-            await asyncio.wait([supervisor])
+        await self._supervisor.aclose()
 
     async def _in_session(self, request: Callable[[_ClientSession], Awaitable[T]]) -> T:
-        session = await self._connected()
+        session = await self._supervisor.connected()
         try:
             return await request(session)
         except SessionNotFoundError:  # A server that has forgotten the session ran nothing.
             session.ended.set()
-            return await request(await self._connected())
+            return await request(await self._supervisor.connected())
 
     async def _list(self, client: Client) -> dict[str, types.Tool]:
         tools: list[types.Tool] = []
@@ -134,72 +131,11 @@ class McpConnection:
         allowed = self.source.tools
         return {tool.name: tool for tool in tools if allowed is None or tool.name in allowed}
 
-    async def _connected(self) -> _ClientSession:
-        while True:
-            if self._attempt is None or self._supervisor is None or self._supervisor.done():
-                self._attempt = asyncio.get_running_loop().create_future()
-                self._supervisor = asyncio.create_task(
-                    self._supervise(), name=f"mcp {self.name}", context=contextvars.Context()
-                )
-            outcome = await asyncio.shield(self._attempt)
-            if isinstance(outcome, LinkError):
-                raise type(outcome)(str(outcome))
-            if not outcome.ended.is_set():
-                return outcome
-            await asyncio.sleep(0)  # The supervisor is about to see that it has ended.
-
-    async def _supervise(self) -> None:
-        """Owns the connection, which the SDK needs opened and closed by one task."""
-        loop = asyncio.get_running_loop()
-        stops, has_run = 0, False
-        try:
-            while True:
-                started = loop.time()
-                if await self._connect_and_hold():
-                    has_run = True
-                elif self.source.url or not has_run:
-                    return
-                if self.source.command:
-                    stops = 1 if loop.time() - started > _LONGEST_PAUSE else stops + 1
-                    pause = round(backoff(stops, _FIRST_PAUSE, _LONGEST_PAUSE, key=self.name), 2)
-                    log.warning("The MCP server %s has stopped. It restarts in %g s.", self.name, pause)
-                    if pause > 2.5:  # Too long to keep a call waiting.
-                        self._finish_attempt(
-                            NotDelivered(f"The MCP server keeps stopping. It restarts within {pause:g} s.")
-                        )
-                    await asyncio.sleep(pause)
-                self._new_attempt()
-        finally:
-            self._finish_attempt(NotDelivered("The connection to the MCP server has been closed."))
-
-    async def _connect_and_hold(self) -> bool:
-        """Connects, and waits until the session ends. Returns whether it was ever open."""
-        session, opened = _ClientSession(self.source, self._http, self._max_reply), False
-        try:
-            async with asyncio.timeout(_START_SECONDS if self.source.command else _LIST_SECONDS) as starting:
-                async with session.client:
-                    starting.reschedule(None)
-                    opened = True
-                    self._finish_attempt(session)
-                    try:
-                        await session.ended.wait()
-                    finally:
-                        self._new_attempt()
-                        starting.reschedule(asyncio.get_running_loop().time() + 3)  # Time to close.
-        except Exception as error:
-            if not opened:
-                self._finish_attempt(_unreachable(error))
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError
-        return opened
-
-    def _new_attempt(self) -> None:
-        if self._attempt is None or self._attempt.done():
-            self._attempt = asyncio.get_running_loop().create_future()
-
-    def _finish_attempt(self, outcome: _ClientSession | LinkError) -> None:
-        if self._attempt and not self._attempt.done():
-            self._attempt.set_result(outcome)
+    @contextlib.asynccontextmanager
+    async def _open(self) -> AsyncIterator[_ClientSession]:
+        session = _ClientSession(self.source, self._http, self._max_reply)
+        async with session.client:
+            yield session
 
 
 def _unreachable(error: BaseException) -> LinkError:

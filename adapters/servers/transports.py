@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import os
-import shutil
 import sys
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 
 import anyio
 import httpx2
@@ -15,7 +12,8 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from a2a_wire.errors import CredentialRefused, NotDelivered
+from a2a_wire.errors import CredentialRefused
+from adapters.children.program import Program
 from foundation.outbound import HttpClient
 from registry.local_sources import McpSource
 
@@ -53,18 +51,10 @@ async def remote(url: str, http: HttpClient, max_reply: int) -> AsyncIterator[Tr
 
 
 def _parameters(source: McpSource) -> StdioServerParameters:
-    program, *arguments = source.command or [""]
-    env = {"PATH": os.environ.get("PATH", os.defpath)} | {n: v.get_secret_value() for n, v in source.env.items()}
-    folder = Path(source.cwd or ".").expanduser().absolute()
-    if not folder.is_dir():
-        raise NotDelivered(f"Its `cwd`, {folder}, is not a folder.")
-    found = shutil.which(folder / Path(program).expanduser() if "/" in program else program, path=env["PATH"])
-    if found is None:
-        raise NotDelivered(f"The program {program} is not on PATH, or cannot be run. Give its full path.")
-    if sys.platform == "win32":  # There the SDK puts the child in a job object, which ends with the gateway.
-        return StdioServerParameters(command=str(found), args=arguments, env=env, cwd=folder)
-    watchdog = ["-I", "-S", str(Path(__file__).with_name("child_watchdog.py")), str(os.getpid()), ",".join(env)]
-    return StdioServerParameters(command=sys.executable, args=[*watchdog, str(found), *arguments], env=env, cwd=folder)
+    program = Program.find(source.command or [""], source.env, source.cwd)
+    # On Windows the SDK puts the child in a job object, which ends with the gateway.
+    command, *arguments = program.command if sys.platform == "win32" else program.watched()
+    return StdioServerParameters(command=command, args=arguments, env=program.env, cwd=program.cwd)
 
 
 class _CheckedTransport(httpx2.AsyncBaseTransport):

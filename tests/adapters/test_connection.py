@@ -31,7 +31,7 @@ async def test_a_child_that_keeps_stopping_is_restarted_ever_more_slowly(caplog)
             await connection.tools()
 
         def pauses():
-            return [record.args[1] for record in caplog.records if record.name == "adapters.servers.connection"]
+            return [record.args[1] for record in caplog.records if record.name == "adapters.children.supervisor"]
 
         await eventually(lambda: len(pauses()) >= 3)
     assert pauses()[:3] == pytest.approx([0.25, 0.5, 1], rel=0.27)

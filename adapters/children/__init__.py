@@ -1,0 +1,1 @@
+"""Child processes. Each `program` runs under a `watchdog`, and a `supervisor` restarts one that should stay up."""
