@@ -140,7 +140,7 @@ cookie_jars = Table(
 chats = Table(
     "chats",
     metadata,
-    Column("context_id", String, primary_key=True),
+    Column("context_id", ContentName, primary_key=True),  # As in `tasks`, so that the two can be compared.
     Column("asked", LargeBinary, nullable=False),  # The history in the latest request.
     Column("replied", LargeBinary),  # The history up to the latest reply.
     Column("at", BigInteger, nullable=False),
