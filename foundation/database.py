@@ -20,6 +20,7 @@ from foundation.engines import READERS, StoreError, end_stalled_sessions, sqlite
 from foundation.fair_share import Claim, FairShare
 from foundation.migrations import hold_format, migrate
 from foundation.signals import Signals
+from foundation.statements import Lookup
 from foundation.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -65,11 +66,19 @@ def lock_serial_writes(connection: Connection) -> None:
     connection.execute(_SERIAL_LOCK)
 
 
+class RowLocks(NamedTuple):
+    """Rows that a write will lock, and that other nodes' writes may lock too."""
+
+    table: Lookup
+    keys: Sequence[str]
+
+
 class _Write(NamedTuple):
     batch: Batch[Any, Any]
     item: Any
     done: asyncio.Future[Any]
     serial: bool
+    locks: RowLocks | None
 
 
 class Database:
@@ -88,8 +97,8 @@ class Database:
         self._reader_share = FairShare(READERS)
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._writer_share = FairShare(_LARGE_WRITES_BYTES)
-        self._own: Connection | None = None
-        """SQLite drops a connection's cache whenever another has written, so there the writer keeps to one."""
+        self._own: Connection
+        """The writer keeps to one connection. SQLite drops a connection's cache whenever another has written."""
         self._waiting: list[_Write] = []
         self._committing: asyncio.Task[None] | None = None
         self._group: list[_Write] = []
@@ -111,7 +120,7 @@ class Database:
                 await self.signals.prove()
             try:
                 self._format = await asyncio.to_thread(migrate, self.engine)
-                self._own = None if self.shared else sqlite_writer(self.engine)
+                self._own = await asyncio.to_thread(self.engine.connect) if self.shared else sqlite_writer(self.engine)
             except DBAPIError as error:
                 where = "" if self.shared else f" {self.engine.url.database}"
                 raise StoreError(f"Cannot open the database{where}: {error.orig}") from None
@@ -128,8 +137,7 @@ class Database:
                 await asyncio.gather(*jobs, return_exceptions=True)
                 self._readers.shutdown()
                 self._writer.shutdown()
-                if self._own:
-                    self._own.close()
+                self._own.close()
                 self.engine.dispose()
 
     async def read(self, query: Callable[[Connection], T]) -> T:
@@ -141,22 +149,26 @@ class Database:
         except TimeoutError:
             raise StoreUnavailable from None
 
-    def write(self, change: Callable[[Connection], T], *, serial: bool = False) -> asyncio.Future[T]:
+    def write(
+        self, change: Callable[[Connection], T], *, serial: bool = False, locks: RowLocks | None = None
+    ) -> asyncio.Future[T]:
         """Runs `change` in the next group's transaction, and gives its result once that is committed.
 
         If anything in the group raises, each write is run again in a transaction of its own. So `change` must touch
         nothing but its connection, and an exception that it raises undoes its own statements only.
         """
-        return self.write_with(_one_by_one, change, serial=serial)
+        return self.write_with(_one_by_one, change, serial=serial, locks=locks)
 
-    def write_with(self, batch: Batch[Item, T], item: Item, *, serial: bool = False) -> asyncio.Future[T]:
+    def write_with(
+        self, batch: Batch[Item, T], item: Item, *, serial: bool = False, locks: RowLocks | None = None
+    ) -> asyncio.Future[T]:
         """As `write`, for hot paths: all of a group's items that name the same `batch` reach it in one call.
 
-        `serial` is for a write that locks rows which other nodes' writes lock too. A group takes its locks in no fixed
-        order, so groups with such a write run one at a time. A deadlock would stop both nodes' writers for a second.
+        A deadlock would stop two nodes' writers for a second. So a group first takes all of its writes' `locks`, in one
+        order. `serial` is for a write that cannot name its rows beforehand: groups with one run one at a time.
         """
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Write(batch, item, done, serial))
+        self._waiting.append(_Write(batch, item, done, serial, locks))
         if self._committing is None:
             self._committing = asyncio.create_task(self._commit_waiting())
         return done
@@ -274,13 +286,13 @@ class Database:
             batches[write.batch].append(write)
         results: list[tuple[_Write, Any]] = []
         try:
-            with self._to_write() as connection, connection.begin():
+            with (connection := self._own).begin():
                 if not self.available and not self.shared:  # Forces a write, to test whether the store has recovered.
                     connection.exec_driver_sql("PRAGMA user_version = 0")
                 if self._watchdog and not self._may_write(connection, self._watchdog):
                     return [(write, StoreUnavailable()) for write in group]
-                if self.shared and any(write.serial for write in group):
-                    lock_serial_writes(connection)
+                if self.shared:
+                    _lock_in_order(connection, group)
                 for batch, writes in batches.items():
                     results += zip(writes, batch(connection, [write.item for write in writes]), strict=True)
         except Exception as error:
@@ -295,9 +307,6 @@ class Database:
             log.info("The database accepts writes again.")
             self.outage = None
         return results
-
-    def _to_write(self) -> contextlib.AbstractContextManager[Connection]:
-        return contextlib.nullcontext(self._own) if self._own else self.engine.connect()
 
     def _may_write(self, connection: Connection, watchdog: Watchdog) -> bool:
         """Not if a newer release has migrated the store, nor if the group was given up while this connected."""
@@ -335,6 +344,18 @@ def _released_late(claim: Claim) -> Iterator[None]:
         yield
     finally:
         asyncio.get_running_loop().call_later(min(time.monotonic() - began, _LONGEST_PAUSE_SECONDS), claim.release)
+
+
+def _lock_in_order(connection: Connection, group: list[_Write]) -> None:
+    if any(write.serial for write in group):
+        lock_serial_writes(connection)
+    wanted: defaultdict[Lookup, set[str]] = defaultdict(set)
+    for write in group:
+        if write.locks:
+            wanted[write.locks.table].update(write.locks.keys)
+    for table, keys in wanted.items():
+        if len(keys) > 1:
+            table.run(connection, list(keys))
 
 
 def _one_by_one(connection: Connection, changes: list[Callable[[Connection], T]]) -> list[T]:

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, Engine
 
 from foundation.engines import StoreError
 from foundation.sockets import cut
+from foundation.statements import execute
 
 if TYPE_CHECKING:
     from psycopg import AsyncConnection
@@ -34,7 +35,7 @@ class Signals:
     def __init__(self, engine: Engine) -> None:
         self._url = engine.url
         self._shared = engine.dialect.name == "postgresql"
-        self._sender = secrets.token_hex(6)
+        self.node_id = secrets.token_hex(8)
         self._listeners: dict[str, list[SignalListener]] = defaultdict(list)
         self._cached: set[str] = set()
         self._listening: AsyncConnection[Any] | None = None
@@ -47,12 +48,15 @@ class Signals:
         if cached:
             self._cached.add(topic)
 
-    def send(self, connection: Connection, topic: str, keys: Sequence[str]) -> None:
-        """Signals when `connection` commits. A key is an id: at most 64 characters, with no space."""
+    def send(self, connection: Connection, topic: str, keys: Sequence[str], *, to: str = "") -> None:
+        """Signals one node, or else all, when `connection` commits. A key is an id: up to 64 characters, with no space.
+
+        PostgreSQL commits the transactions that signal one at a time, so a hot path signals only whom it must.
+        """
         if self._shared:
             for start in range(0, len(keys), _KEYS_PER_SIGNAL):
-                payload = " ".join([self._sender, topic, *keys[start : start + _KEYS_PER_SIGNAL]])
-                connection.execute(select(func.pg_notify(_CHANNEL, payload)))
+                payload = " ".join([self.node_id, topic, *keys[start : start + _KEYS_PER_SIGNAL]])
+                execute(connection, "SELECT pg_notify(?, ?)", [(_CHANNEL + to, payload)])
 
     def missed(self) -> None:
         """Tells every listener that signals may have been lost, so that it reloads its state."""
@@ -66,7 +70,7 @@ class Signals:
         try:
             async with await self._connect() as listening, await self._connect() as sending:
                 await listening.execute(f"LISTEN {_CHANNEL}")
-                await sending.execute("SELECT pg_notify(%s, %s)", [_CHANNEL, f"{self._sender} {_BEAT}"])
+                await sending.execute("SELECT pg_notify(%s, %s)", [_CHANNEL, f"{self.node_id} {_BEAT}"])
                 heard = [notice async for notice in listening.notifies(timeout=_PROOF_SECONDS, stop_after=1)]
         except psycopg.errors.ReadOnlySqlTransaction:
             raise StoreError("The database is a standby. Name the primary in `database`, or list both.") from None
@@ -87,6 +91,7 @@ class Signals:
             try:
                 async with await self._connect() as connection:
                     self._listening, self._unheard = connection, 0
+                    await connection.execute(f'LISTEN "{_CHANNEL}{self.node_id}"')
                     await connection.execute(f"LISTEN {_CHANNEL}")
                     self.missed()
                     async for notice in connection.notifies():
@@ -110,7 +115,7 @@ class Signals:
             self.missed()
             if self._listening:
                 cut(self._listening)
-        await run(lambda connection: self.send(connection, _BEAT, [self._sender]))
+        await run(lambda connection: self.send(connection, _BEAT, [""], to=self.node_id))
         self._unheard += 1
 
     async def _connect(self) -> "AsyncConnection[Any]":
@@ -124,7 +129,7 @@ class Signals:
             log.info("NOTIFY arrives from the database again.")
         self._is_deaf, self._unheard = False, 0
         sender, _, news = payload.partition(" ")
-        if sender != self._sender:
+        if sender != self.node_id:
             topic, *keys = news.split(" ")
             self._notify(topic, keys)
 

@@ -1,25 +1,26 @@
-"""Statements for hot paths: compiled once, with values that go to the driver as they are.
+"""Statements for hot paths: compiled once, and given straight to the driver.
 
-On SQLite they also skip SQLAlchemy's execution, which costs more than the statement itself. PostgreSQL keeps it, since
-that is what notices a lost connection.
+SQLAlchemy's execution costs more than these statements themselves. Errors are raised as it would raise them.
 """
 
 import re
 import sqlite3
 from collections import namedtuple
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Column, Connection, Insert, Update, bindparam, select
-from sqlalchemy.dialects import sqlite
+from sqlalchemy import Column, Connection, Insert, Update, select
+from sqlalchemy.dialects.postgresql.base import PGDialect
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 from sqlalchemy.exc import DBAPIError
 
 from foundation.content.columns import cipher_of, content_columns
 
 _ROWS_AT_ONCE = 32
+_DIALECTS = {"sqlite": SQLiteDialect(paramstyle="qmark"), "postgresql": PGDialect(paramstyle="qmark")}  # type: ignore[no-untyped-call]
 
 
 class Prepared:
@@ -43,59 +44,61 @@ class Prepared:
         if dialect.name not in self._compiled:
             # Any error undoes the whole transaction, so SQLite need not keep a journal to undo the one statement by.
             statement = self._statement.prefix_with("OR FAIL", dialect="sqlite")
-            compiled = statement.compile(dialect=dialect, column_keys=list(rows[0]), for_executemany=True)
-            self._compiled[dialect.name] = str(compiled), itemgetter(*compiled.positiontup or rows[0])
+            compiled = statement.compile(
+                dialect=_DIALECTS[dialect.name], column_keys=list(rows[0]), for_executemany=True
+            )
+            self._compiled[dialect.name] = str(compiled), itemgetter(*compiled.positiontup or ())
         text, in_order = self._compiled[dialect.name]
-        if dialect.name != "sqlite":
-            connection.exec_driver_sql(text, rows)
+        values = list(map(in_order, rows))
+        if isinstance(self._statement, Update):
+            execute(connection, text, values)
             return
-        try:
-            if isinstance(self._statement, Insert):
-                _insert_together(_driver(connection), text, list(map(in_order, rows)))
-            else:
-                _driver(connection).executemany(text, map(in_order, rows))
-        except sqlite3.Error as error:
-            raise DBAPIError.instance(text, None, error, sqlite3.Error) from error
+        while values:  # Many rows to a statement, which otherwise opens every index, and gives up the GIL, for each.
+            count = min(_ROWS_AT_ONCE, 1 << len(values).bit_length() - 1)  # Powers of two keep the statements few.
+            execute(connection, _for_rows(text, count), [list(chain.from_iterable(values[:count]))])
+            del values[:count]
 
 
 class Lookup:
-    """Reads the rows that have any of some keys, and locks them until the commit. `key` is their first column."""
+    """Reads the rows that have any of some keys, and locks them, in the keys' order, until the commit.
+
+    `key` is their first column.
+    """
 
     def __init__(self, key: Column[Any], *others: Column[Any]) -> None:
         assert not {key, *others} & set(content_columns(key.table)), "A Lookup does not decrypt."
         self._columns = select(key, *others)
-        self._locking = self._columns.where(key.in_(bindparam("keys", expanding=True))).order_by(key).with_for_update()
         self._key = key
         self._row: Any = namedtuple("Row", self._columns.selected_columns.keys())  # type: ignore[misc]
+        self._text = cache(self._compile)
 
     def run(self, connection: Connection, keys: Sequence[Any]) -> Sequence[Any]:
         if not keys:
             return []
-        if connection.dialect.name != "sqlite":
-            return connection.execute(self._locking, {"keys": keys}).all()
-        text = f"{self._for_sqlite} ({', '.join('?' * len(keys))})"
-        try:
-            return list(map(self._row._make, _driver(connection).execute(text, keys)))
-        except sqlite3.Error as error:
-            raise DBAPIError.instance(text, None, error, sqlite3.Error) from error
+        count = 1 << (len(keys) - 1).bit_length()
+        padded = [*keys, *keys[: count - len(keys)]]
+        return list(map(self._row._make, execute(connection, self._text(connection.dialect.name, count), [padded])))
 
-    @cached_property
-    def _for_sqlite(self) -> str:
-        return f'{self._columns.compile(dialect=sqlite.dialect())} WHERE "{self._key.name}" IN'
+    def _compile(self, name: str, count: int) -> str:
+        key = f'"{self._key.name}"'
+        text = f"{self._columns.compile(dialect=_DIALECTS[name])} WHERE {key} IN ({', '.join('?' * count)})"
+        return text if name == "sqlite" else f"{text} ORDER BY {key} FOR UPDATE"
 
 
-def _insert_together(driver: sqlite3.Connection, text: str, rows: list[tuple[Any, ...]]) -> None:
-    """Many rows to a statement. `executemany` would open every index, and give up the GIL, for each row."""
-    while rows:
-        count = min(_ROWS_AT_ONCE, 1 << len(rows).bit_length() - 1)  # Powers of two keep the statements few.
-        driver.execute(_for_rows(text, count), list(chain.from_iterable(rows[:count])))
-        del rows[:count]
+def execute(connection: Connection, text: str, runs: Sequence[Sequence[Any]]) -> list[Any]:
+    """Runs `text` once for each of `runs`, which hold a value for every `?`. One run gives the rows that it finds."""
+    if connection.dialect.name != "sqlite":
+        from foundation import postgres_driver
+
+        return postgres_driver.execute(connection, text, runs)
+    driver: Any = connection.connection.dbapi_connection
+    try:
+        cursor: sqlite3.Cursor = driver.execute(text, runs[0]) if len(runs) == 1 else driver.executemany(text, runs)
+        return cursor.fetchall()
+    except sqlite3.Error as error:
+        raise DBAPIError.instance(text, None, error, sqlite3.Error) from error
 
 
 @cache
 def _for_rows(text: str, count: int) -> str:
     return re.sub(r"(?<=VALUES )\([?, ]+\)", lambda row: ", ".join([row[0]] * count), text, count=1)
-
-
-def _driver(connection: Connection) -> Any:
-    return connection.connection.dbapi_connection

@@ -47,7 +47,6 @@ from gateway.store.codec import Codec
 from gateway.store.commits import Commits
 from gateway.store.outlines import Outlines
 from gateway.store.pages import Pages
-from gateway.store.rows import new_id
 from gateway.store.snapshots import Snapshots
 from gateway.store.tallies import Tallies
 from gateway.tasks import Tasks, not_found
@@ -90,7 +89,7 @@ class Gateway:
         tracer: "Tracer | None",
     ) -> None:
         self._registry, self._audit, self._limits = registry, audit, limits
-        node_id, contracts, tallies = new_id(), Contracts(), Tallies(database)
+        node_id, contracts, tallies = database.signals.node_id, Contracts(), Tallies(database)
         per_agent = AgentSlots(limits, several_nodes=database.shared)
         self.tokens = tokens = DelegationTokens(vault.derive("delegation"))
         self.links = links = FileLinks(database, registry, base_url, vault.derive("file links"))

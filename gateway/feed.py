@@ -14,8 +14,9 @@ from foundation.database import Database, persist
 from foundation.fair_share import Claim
 from gateway.machine.records import CommandOutcome
 from gateway.rules.fold import JournalEntry
-from gateway.store import commits, journal, rows
+from gateway.store import journal, reading_nodes, rows
 from gateway.store.pages import Pages
+from gateway.store.tables import task_locks
 
 _BUFFER_BYTES = 256 * 1024
 
@@ -118,9 +119,7 @@ class FeedReader:
             raise
 
     async def _read_page(self) -> list[JournalEntry]:
-        head = await self._feed.database.read(partial(journal.head, task_id=self.task_id, command=self.command))
-        if head is None:
-            raise TaskNotFound(f"Task {self.task_id} has been deleted.")
+        head = await self._feed.head(self.task_id, self.command)
         entries = []
         if unread := range(self.seq + 1, head.last_seq + 1):
             events, self._claim = await self._feed.pages.read(self.task_id, unread, prompt=self.prompt)
@@ -136,7 +135,7 @@ class Feed:
         self.pages = pages
         self._readers: dict[str, set[FeedReader]] = {}
         self._closed = False
-        database.signals.listen(commits.TOPIC, self.changed)
+        database.signals.listen(reading_nodes.TOPIC, self.changed)
 
     def read(
         self, task_id: str, credential_id: str, *, after: int = 0, command: int | None = None, new: bool = False
@@ -147,6 +146,18 @@ class Feed:
             reader.stop(_closing(task_id))
         self._readers.setdefault(task_id, set()).add(reader)
         return reader
+
+    async def head(self, task_id: str, command: int | None) -> journal.JournalHead:
+        """The end of a task's journal. Whichever node commits anything after it will tell this one."""
+        database, node_id = self.database, self.database.signals.node_id
+        while head := await database.read(partial(journal.head, task_id=task_id, command=command)):
+            is_final = head.has_ended and (command is None or head.outcome)
+            if not database.shared or is_final or node_id in head.readers:
+                return head
+            await database.write(
+                partial(reading_nodes.add, task_id=task_id, node_id=node_id), locks=task_locks(task_id)
+            )
+        raise TaskNotFound(f"Task {task_id} has been deleted.")
 
     @property
     def has_blocking_readers(self) -> bool:

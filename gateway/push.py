@@ -30,6 +30,7 @@ from gateway.store import journal, webhooks
 from gateway.store.pages import Pages
 from gateway.store.rows import new_id
 from gateway.store.snapshots import Snapshots
+from gateway.store.tables import task_locks
 from gateway.store.webhooks import DueWebhook, SealedWebhook
 from registry.addresses import origin_of
 
@@ -101,14 +102,18 @@ class Pusher:
 
     async def save(self, task_id: str, config: PushConfig, version: Version) -> PushConfig:
         webhook = self.seal(config, version)
-        await self._database.write(partial(webhooks.save_webhook, task_id=task_id, webhook=webhook))
+        await self._database.write(
+            partial(webhooks.save_webhook, task_id=task_id, webhook=webhook), locks=task_locks(task_id)
+        )
         return self.show(task_id, webhook.sealed)
 
     async def sealed_configs(self, task_id: str) -> dict[str, bytes]:
         return await self._database.read(partial(webhooks.sealed_configs, task_id=task_id))
 
     async def delete(self, task_id: str, config_id: str) -> None:
-        await self._database.write(partial(webhooks.delete_webhook, task_id=task_id, webhook_id=config_id))
+        await self._database.write(
+            partial(webhooks.delete_webhook, task_id=task_id, webhook_id=config_id), locks=task_locks(task_id)
+        )
 
     async def _take_due(self) -> None:
         slots, load = self._slots, Counter(self._sending.values())
@@ -131,7 +136,9 @@ class Pusher:
 
     async def _serve(self, due: DueWebhook, slot: Claim) -> None:
         try:
-            if await self._database.write(partial(webhooks.claim, node_id=self._node_id, found=due)):
+            if await self._database.write(
+                partial(webhooks.claim, node_id=self._node_id, found=due), locks=task_locks(due.task_id)
+            ):
                 await self._catch_up(due)
         finally:
             del self._sending[due.task_id, due.id]
@@ -139,7 +146,7 @@ class Pusher:
         self.poke()
 
     async def _catch_up(self, due: DueWebhook) -> None:
-        database, config = self._database, self.show(due.task_id, due.sealed)
+        write, config = partial(self._database.write, locks=task_locks(due.task_id)), self.show(due.task_id, due.sealed)
         held: dict[str, Any] = {"node_id": self._node_id, "held": due}
         working_for(f"{due.caller_id} webhooks")  # A slow receiver holds memory, but none of its caller's share.
         seq, failures = due.seq, due.failures
@@ -148,13 +155,13 @@ class Pusher:
                 async for at, shown in news:
                     if not await self._post(config, *await notification(due.version, shown, config)):
                         due_at = self._next_try(due, failures + 1)
-                        await database.write(partial(webhooks.back_off, **held, failures=failures + 1, due_at=due_at))
+                        await write(partial(webhooks.back_off, **held, failures=failures + 1, due_at=due_at))
                         return
                     del shown
                     seq, failures = at, 0
-                    if not await database.write(partial(webhooks.advance, **held, seq=seq)):
+                    if not await write(partial(webhooks.advance, **held, seq=seq)):
                         return
-        await database.write(partial(webhooks.release, **held, seq=seq))
+        await write(partial(webhooks.release, **held, seq=seq))
 
     async def _news_for(self, due: DueWebhook) -> AsyncGenerator[tuple[int, Event], None]:
         """Version 0.3 is posted the whole task, so there a run of chunks is one post."""

@@ -22,6 +22,7 @@ from gateway.store import accounts, inbox, journal, listing, task_secrets, trees
 from gateway.store.codec import Codec, Encoded
 from gateway.store.listing import Selection
 from gateway.store.snapshots import Snapshots
+from gateway.store.tables import task_locks
 from gateway.user_tokens import UserTokens
 from registry.directory import Registry
 
@@ -127,7 +128,7 @@ class Tasks:
         secrets = self._user_tokens.seal(caller, task)  # The agent may have to be told, as of a cancel.
         post = partial(self._post, task_id=task.id, command=command, content=content, secrets=secrets)
         with await self._database.turn_to_write(caller.id, len(content.stored) if content else 0):
-            number = await self._database.write(post)
+            number = await self._database.write(post, locks=task_locks(task.id))
         if isinstance(number, A2AError):
             raise number
         with self._feed.read(task.id, caller.credential_id, after=task.seq, command=number) as reader:

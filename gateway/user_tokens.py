@@ -23,6 +23,7 @@ from foundation.vault import Vault
 from gateway.machine.inputs import TokenNeeded
 from gateway.machine.records import TaskRecord
 from gateway.store import task_secrets
+from gateway.store.tables import task_locks
 from registry.credentials import covers
 from registry.directory import Registry
 from registry.former import former_at
@@ -96,7 +97,8 @@ class UserTokens:
             refresh_token = granted.refresh_token if grant.settings.subject == "caller" else None
             kept = _Kept(granted.access_token, time.time() + granted.usable_seconds, refresh_token)
             values = {grant.name: self._vault.seal(json.dumps(kept).encode())}
-            await persist(partial(self._database.write, partial(task_secrets.keep, task_id=task.id, sealed=values)))
+            keep = partial(task_secrets.keep, task_id=task.id, sealed=values)
+            await persist(partial(self._database.write, keep, locks=task_locks(task.id)))
             return granted.access_token
 
     async def headers_once(self, caller: Caller, agent: AgentRecord, url: str) -> dict[str, str]:

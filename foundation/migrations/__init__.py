@@ -9,6 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, func, select
 
 from foundation.engines import StoreError
+from foundation.statements import execute
 
 _ADVISORY_LOCK = int.from_bytes(b"waybill")
 
@@ -43,4 +44,4 @@ def migrate(engine: Engine) -> str:
 
 def hold_format(connection: Connection) -> str:
     """PostgreSQL only. Gives the store's format, which no migration can change until this transaction ends."""
-    return str(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar())
+    return str(execute(connection, "SELECT version_num FROM alembic_version", [()])[0][0])

@@ -27,6 +27,7 @@ from gateway.runtime.runner import Runner
 from gateway.runtime.writer import TaskWriter
 from gateway.store import inbox, leases
 from gateway.store.commits import Fenced
+from gateway.store.tables import task_locks
 
 log = logging.getLogger(__name__)
 
@@ -176,9 +177,8 @@ class Node:
     async def _claim(self, task_ids: Collection[str] | None) -> int:
         if self.leaving:
             return 0
-        claimed = await self._database.write(
-            partial(leases.claim, node_id=self.id, task_ids=task_ids, limit=_CLAIMS_AT_ONCE)
-        )
+        claim = partial(leases.claim, node_id=self.id, task_ids=task_ids, limit=_CLAIMS_AT_ONCE)
+        claimed = await self._database.write(claim, locks=task_locks(*task_ids or ()))
         for task in claimed:
             self.run(task)
         return len(claimed)

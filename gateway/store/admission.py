@@ -27,7 +27,7 @@ from gateway.store.alerts import TaskAlerts
 from gateway.store.capacity import EXACT_UP_TO, AgentSlots, OpenTasks, SlotAnswer
 from gateway.store.codec import Encoded
 from gateway.store.files import Attachments
-from gateway.store.tables import commands, idempotency, tasks
+from gateway.store.tables import commands, idempotency, task_locks, tasks
 from gateway.store.webhooks import SealedWebhook, save_webhook
 
 _SEEN = Lookup(*idempotency.c)
@@ -90,7 +90,9 @@ class Admissions:
         serial = new and (
             new.parent_id or min(new.agent.max_tasks * limits.agent_share, limits.open_tasks) <= EXACT_UP_TO
         )
-        return self._database.write_with(self._admit, admission, serial=bool(serial))
+        changed_id = new.parent_id if new else admission.task_id
+        locks = task_locks(changed_id) if changed_id else None
+        return self._database.write_with(self._admit, admission, serial=bool(serial), locks=locks)
 
     def _admit(self, connection: Connection, admissions: list[Admission]) -> list[StoredMessage | Exception]:
         # Two nodes that admit one message at once collide on its key. The loser is run again, and then finds it.

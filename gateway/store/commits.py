@@ -15,17 +15,16 @@ from gateway.machine.admission import must_queue, refuse_reservation
 from gateway.machine.agents import AgentInfo
 from gateway.machine.effects import Effects, QueueEntry
 from gateway.machine.records import Command, TaskRecord
-from gateway.store import accounts, backends, inbox, journal, queue, task_secrets, trees
+from gateway.store import accounts, backends, inbox, journal, queue, reading_nodes, task_secrets, trees
 from gateway.store.alerts import TaskAlerts
 from gateway.store.capacity import AgentSlots, SlotAnswer
-from gateway.store.tables import commands, contexts, events, files, tasks
+from gateway.store.tables import commands, contexts, events, files, task_locks, tasks
 from gateway.store.tallies import Tallies
 from gateway.store.webhooks import mark_due
 
-TOPIC = "task"
-
 _FENCE = Lookup(
-    *tasks.c["id", "epoch", "version", "node", "commands", "pushed", "children", "active_agent_id", "has_secrets"]
+    *tasks.c["id", "epoch", "version", "node", "commands", "pushed", "children", "active_agent_id", "has_secrets"],
+    tasks.c.readers,
 )
 _UPDATE = Prepared(update(tasks).where(tasks.c.id == bindparam("task")))
 _ANSWER = Prepared(update(commands).where(commands.c.task_id == bindparam("task"), commands.c.number == bindparam("n")))
@@ -66,7 +65,8 @@ class Commits:
     def write(self, commit: Commit) -> asyncio.Future[Receipt]:
         task, effects = commit.task, commit.effects
         serial = effects.reserve or effects.end_children or (task.path and any(effects.spent))
-        return self._database.write_with(self._write, commit, serial=bool(serial))
+        locks = task_locks(task.id, *task.ancestors) if serial else task_locks(task.id)
+        return self._database.write_with(self._write, commit, serial=bool(serial), locks=locks)
 
     def _write(self, connection: Connection, commits: list[Commit]) -> list[Receipt | Exception]:
         stored = {row.id: row for row in _FENCE.run(connection, [commit.task.id for commit in commits])}
@@ -101,8 +101,9 @@ class Commits:
             if effects.held and columns["hold"]:
                 self._alerts.held(connection, task, columns["hold"], columns["active_agent_id"])
             self._settle(connection, task, effects, receipt.wake, has_children=stored[task.id].children > 0)
-        changed = [task.id for (task, _, effects, *_), _ in applied if effects.entries or effects.outcomes]
-        self._database.signals.send(connection, TOPIC, changed)
+        if self._database.shared:
+            changed = [stored[task.id] for (task, _, effects, *_), _ in applied if effects.entries or effects.outcomes]
+            reading_nodes.tell(connection, self._database.signals, {row.id: row.readers for row in changed})
         return results
 
     def _append(self, connection: Connection, commits: list[Commit]) -> None:

@@ -95,8 +95,9 @@ def outcome(connection: Connection, task_id: str, number: int) -> CommandOutcome
 def _post(connection: Connection, signals: Signals, task_id: str, payload: bytes, size: int) -> int:
     # If nobody holds the task, the wake time has some node take it up.
     changes = {"commands": tasks.c.commands + 1, "inbox_bytes": tasks.c.inbox_bytes + size, "wake_at": 0}
-    counted = update(tasks).where(tasks.c.id == task_id).values(changes).returning(tasks.c.commands)
-    number: int = connection.execute(counted).scalar_one()
+    counted = update(tasks).where(tasks.c.id == task_id).values(changes).returning(tasks.c.commands, tasks.c.node)
+    number, holder = connection.execute(counted).one()
     connection.execute(insert(commands), {"task_id": task_id, "number": number, "payload": payload})
-    signals.send(connection, TOPIC, [task_id])
-    return number
+    if holder not in (None, signals.node_id):
+        signals.send(connection, TOPIC, [task_id], to=holder)
+    return int(number)

@@ -17,12 +17,14 @@ _SIZES = select(events.c.seq, func.length(events.c.payload) + func.coalesce(func
 _OF_TASKS = _EVENTS.where(events.c.task_id.in_(bindparam("ids", expanding=True))).order_by(
     events.c.task_id, events.c.seq
 )
-_LAST = select(tasks.c.seq).where(tasks.c.id == bindparam("task"))
+_LAST = select(tasks.c.seq, tasks.c.readers, tasks.c.ended_at).where(tasks.c.id == bindparam("task"))
 
 
 class JournalHead(NamedTuple):
     last_seq: int
     outcome: CommandOutcome | None
+    readers: str
+    has_ended: bool
 
 
 class EventStart(NamedTuple):
@@ -85,11 +87,12 @@ def _stored(row: Sequence[Any]) -> StoredEvent:
 
 def head(connection: Connection, task_id: str, command: int | None = None) -> JournalHead | None:
     """A task's last event, and what has come of one of its commands. `None` if the task is gone."""
-    last = connection.scalar(_LAST, {"task": task_id})
-    if last is None:
+    task = connection.execute(_LAST, {"task": task_id}).first()
+    if task is None:
         return None
     # The outcome is read second, so that it is never older than the events.
-    return JournalHead(last, None if command is None else inbox.outcome(connection, task_id, command))
+    outcome = None if command is None else inbox.outcome(connection, task_id, command)
+    return JournalHead(task.seq, outcome, task.readers, task.ended_at is not None)
 
 
 def next_status(connection: Connection, task_id: str, after: int, last: int) -> int:

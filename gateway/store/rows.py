@@ -109,6 +109,7 @@ def new_task_row(task: TaskRecord, node_id: str) -> dict[str, Any]:
         "epoch": task.epoch,
         "commands": 0,
         "inbox_bytes": 0,
+        "readers": node_id,
         "pushed": False,
         "paused": task.paused,
         "root_id": task.root_id if task.path else None,

@@ -3,7 +3,9 @@
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, String, Table, false, text
 
 from foundation.content.columns import ContentBytes, ContentName
+from foundation.database import RowLocks
 from foundation.schema import metadata
+from foundation.statements import Lookup
 
 
 def _partial(name: str, where: str, *columns: str) -> Index:
@@ -41,6 +43,7 @@ tasks = Table(
     # Written by anyone, under the row's lock.
     Column("commands", Integer, nullable=False),  # The number of the last command.
     Column("inbox_bytes", BigInteger, nullable=False, server_default="0"),  # Callers' content that is not journalled.
+    Column("readers", String, nullable=False, server_default=""),  # The nodes to tell of a commit, with spaces between.
     Column("pushed", Boolean, nullable=False),
     Column("has_secrets", Boolean, nullable=False, server_default=false()),
     Column("paused", Boolean, nullable=False),
@@ -64,6 +67,14 @@ tasks = Table(
     _partial("ix_tasks_tree", "root_id IS NOT NULL", "root_id"),
     _partial("ix_tasks_subject", "subject_id IS NOT NULL", "subject_id"),
 )
+
+_TASK_ROWS = Lookup(tasks.c.id)
+
+
+def task_locks(*task_ids: str) -> RowLocks:
+    """For a write that locks these tasks' rows, or rows that belong to them."""
+    return RowLocks(_TASK_ROWS, task_ids)
+
 
 task_secrets = Table(
     "task_secrets",

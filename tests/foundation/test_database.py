@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import Column, MetaData, String, Table, event, text
 from sqlalchemy.exc import DBAPIError
 
 from foundation.callers import working_for
-from foundation.database import Database, StoreUnavailable, persist
+from foundation.database import Database, RowLocks, StoreUnavailable, persist
 from foundation.engines import READERS, StoreError, postgres_engine, sqlite_engine
 from foundation.migrations import migrate
+from foundation.statements import Lookup
 from tests.support.waiting import PATIENCE, eventually
 
 CREATE = "CREATE TABLE notes (id text PRIMARY KEY, body text)"
@@ -243,3 +244,32 @@ async def test_a_callers_large_writes_go_one_at_a_time_and_anothers_do_not_wait_
                 with await database.turn_to_write(caller_id, size):
                     assert not second.done()
     await asyncio.wait_for(second, PATIENCE)
+
+
+async def test_a_signal_for_one_node_wakes_no_other(nodes, postgres_url):
+    one, two = nodes
+    await one.write(lambda connection: one.signals.send(connection, "notes", ["not yours"], to="another"))
+    await one.write(lambda connection: one.signals.send(connection, "notes", ["yours"], to=two.signals.node_id))
+    await eventually(lambda: two.heard, "the signal")
+    assert two.heard == ["yours"]
+
+
+async def test_groups_that_name_the_same_rows_in_opposite_orders_do_not_deadlock(nodes):
+    table = Lookup(Table("notes", MetaData(), Column("id", String)).c.id)
+    for name in "ab":
+        await nodes[0].write(note(name))
+    attempts = []
+
+    def change(database, name):
+        def run(connection):
+            attempts.append(name)
+            connection.execute(
+                text("SELECT pg_sleep(0.1) FROM (SELECT 1 FROM notes WHERE id = :id FOR UPDATE) held"), {"id": name}
+            )
+
+        return database.write(run, locks=RowLocks(table, [name]))
+
+    await asyncio.gather(
+        *(change(node, name) for node, names in zip(nodes, ["ab", "ba"], strict=True) for name in names)
+    )
+    assert len(attempts) == 4  # The loser of a deadlock is run again.

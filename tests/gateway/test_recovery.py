@@ -5,11 +5,12 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import psycopg
 import pytest
 
 from tests.support.scripted_agent import Head, Hold, chunk, status, task
 from tests.support.server import Server, state_of, text_of, user_message
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 
 STREAM = "SendStreamingMessage"
 CONFIG = 'egress = { allow = ["127.0.0.1"] }'
@@ -110,6 +111,24 @@ def test_any_node_answers_for_any_task(nodes, sdk_agent):
     seen = take(stream := one.stream(name, slow), "before")
     assert state_of(two.call(name, "CancelTask", {"id": seen[0].data["task"]["id"]})) == "canceled"
     assert state_of(list(stream)[-1].data["statusUpdate"]) == "canceled"
+
+
+def test_a_commit_wakes_another_node_only_if_that_has_had_a_reader(nodes, sdk_agent):
+    (one, two), name = nodes, register(nodes, sdk_agent)
+    with psycopg.connect(one.env["WAYBILL_DATABASE"], autocommit=True) as listener:
+        for channel in ["", *(row[0] for row in listener.execute("SELECT id FROM nodes").fetchall())]:
+            listener.execute(f'LISTEN "waybill{channel}"')
+        unwatched, watched = one.send(name, "ask"), one.send(name, "ask")
+        watching = two.subscribe(name, watched["id"], after=0)
+        next(watching)
+        for each in unwatched, watched:
+            assert text_of(one.send(name, "red", taskId=each["id"])) == "You chose red"
+        assert state_of(list(watching)[-1].data["statusUpdate"]) == "completed"
+        for notice in listener.notifies(timeout=PATIENCE):  # They arrive in the order of their commits.
+            assert unwatched["id"] not in notice.payload
+            if watched["id"] in notice.payload:
+                break
+        assert watched["id"] in notice.payload
 
 
 def test_a_message_sent_to_two_nodes_at_once_runs_once(nodes, sdk_agent):

@@ -21,7 +21,7 @@ NOT_CONTENT = {
     "nodes": "id",
     "repeats": "key",  # A hash that takes in a random UUID or a secret.
     "task_secrets": "name",
-    "tasks": "id subject_id state reason hold active_agent_id path",
+    "tasks": "id subject_id state reason hold active_agent_id path readers",
     "vault": "seed",
     "waits": "id targets",
     "webhooks": "version",
