@@ -8,6 +8,7 @@ from mcp.types import Implementation, Tool
 
 from adapters.excerpts import line
 from adapters.local.cards import local_card
+from adapters.servers.schemas import ValueSchema
 from agent_cards.model import AgentCard, AgentSkill
 
 HOW_TO_CHOOSE: Final = 'Choose a tool with {"tool": NAME, "arguments": {...}}, as a data part or as JSON text.'
@@ -32,10 +33,10 @@ def card_of(
 
 def signature(tool: Tool) -> str:
     """As `read(path: string, lines?: integer)`."""
-    required = required_of(tool)
+    required, schema = required_of(tool), ValueSchema(tool.input_schema)
     arguments = [
-        f"{name}{'' if name in required else '?'}: {schema.get('type', 'any')}"
-        for name, schema in properties_of(tool.input_schema).items()
+        f"{name}{'' if name in required else '?'}: {' | '.join(schema.field(name).types) or 'any'}"
+        for name in properties_of(tool.input_schema)
     ]
     return line(f"{tool.name}({', '.join(arguments)})", 400)
 

@@ -19,6 +19,7 @@ from adapters.servers import transports
 from adapters.servers.card import card_of
 from adapters.servers.elicitation import AskCaller, ElicitationRouter
 from adapters.servers.mapping import ToolChoice
+from adapters.servers.task_calls import admit_created_task, call_as_task, needs_task
 from agent_cards.model import AgentCard
 from foundation.outbound import HttpClient
 from registry.local_sources import McpSource
@@ -29,6 +30,10 @@ T = TypeVar("T")
 _START_SECONDS = 60  # `npx` may have a package to fetch.
 _LIST_SECONDS = 20
 _MOST_PAGES = 100
+_OLD_TRANSPORT = (
+    "That is the transport of MCP 2024-11-05, which the gateway does not speak. "
+    "Give the server's Streamable HTTP URL, which usually ends in /mcp, or start the server as a `command`."
+)
 
 
 class _ClientSession:
@@ -44,6 +49,7 @@ class _ClientSession:
             input_required_max_rounds=1000,
             validate_tool_results=False,  # That would run the server's own schema, patterns and all, in our process.
             cache=None,
+            middleware=[admit_created_task],
         )
 
     async def _on_message(self, message: object) -> None:
@@ -67,7 +73,10 @@ class McpConnection:
         )
 
     async def card(self) -> AgentCard:
-        tools = await self.tools(fresh=True)
+        try:
+            tools = await self.tools(fresh=True)
+        except NotDelivered as failure:
+            raise await self._with_hint(failure) from None
         client = (await self._supervisor.connected()).client
         about = client.instructions or ""
         return card_of(self.name, client.server_info, about, client.protocol_version, list(tools.values()))
@@ -89,10 +98,15 @@ class McpConnection:
         self, choice: ToolChoice, trace: Mapping[str, str], progress: ProgressFnT, ask: AskCaller
     ) -> types.CallToolResult:
         """Raises `MCPError` for the server's refusal, and `LinkError`. A call that may have begun is never repeated."""
+        tool = (await self.tools()).get(choice.tool)
+        as_task = tool is not None and needs_task(tool)
 
         async def called(session: _ClientSession) -> types.CallToolResult:
-            async with session.router.call(choice.tool, ask):
+            async with session.router.call(choice.tool, ask, as_task=as_task) as created:
                 meta = cast(types.RequestParamsMeta, dict(trace))
+                if as_task:
+                    params = types.CallToolRequestParams(name=choice.tool, arguments=choice.arguments, _meta=meta)
+                    return await call_as_task(session.client.session, params, progress, created)
                 return await session.client.call_tool(choice.tool, choice.arguments, None, progress, meta=meta)
 
         try:
@@ -111,6 +125,13 @@ class McpConnection:
     async def aclose(self) -> None:
         await self._supervisor.aclose()
 
+    async def _with_hint(self, failure: NotDelivered) -> NotDelivered:
+        if self.source.url and await transports.is_http_with_sse(self.source.url, self._http):
+            return NotDelivered(f"It speaks HTTP+SSE at this URL. {_OLD_TRANSPORT}")
+        if self.source.url and str(failure).endswith("Not Found"):
+            return NotDelivered(f"Nothing speaks MCP at this URL. Check its path. /sse is HTTP+SSE. {_OLD_TRANSPORT}")
+        return failure
+
     async def _in_session(self, request: Callable[[_ClientSession], Awaitable[T]]) -> T:
         session = await self._supervisor.connected()
         try:
@@ -120,14 +141,21 @@ class McpConnection:
             return await request(await self._supervisor.connected())
 
     async def _list(self, client: Client) -> dict[str, types.Tool]:
+        """A cursor is opaque, so an empty one is followed too. A server that meant "no more" repeats or refuses it."""
         tools: list[types.Tool] = []
-        cursor = None
+        cursors: list[str | None] = [None]
         async with asyncio.timeout(_LIST_SECONDS):
             for _ in range(_MOST_PAGES):
-                page = await client.list_tools(cursor=cursor)
-                tools += page.tools
-                if not (cursor := page.next_cursor):
+                try:
+                    page = await client.list_tools(cursor=cursors[-1])
+                except MCPError as error:
+                    if cursors[-1] != "" or isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                        raise
                     break
+                tools += page.tools
+                if page.next_cursor in cursors:
+                    break
+                cursors.append(page.next_cursor)
         allowed = self.source.tools
         return {tool.name: tool for tool in tools if allowed is None or tool.name in allowed}
 

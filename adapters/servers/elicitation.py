@@ -12,12 +12,16 @@ from mcp import types
 AskCaller: TypeAlias = Callable[[types.ElicitRequestParams], Awaitable[types.ElicitResult]]
 
 _TURN_SECONDS = 1
+_RELATED_TASK = "io.modelcontextprotocol/related-task"
 
 
 @dataclass(eq=False)
 class _OpenCall:
     tool: str
     ask: AskCaller
+    as_task: bool = False
+    task_id: str | None = None
+    """The server's, once it has made a task for the call. That task's questions name it."""
     open: bool = True
     abandoned: bool = False
     """Cancelled on our side, so the server may still be running it."""
@@ -44,14 +48,20 @@ class ElicitationRouter:
         self._changed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def call(self, tool: str, ask: AskCaller) -> AsyncIterator[None]:
+    async def call(self, tool: str, ask: AskCaller, *, as_task: bool = False) -> AsyncIterator[Callable[[str], None]]:
+        """Gives a function to be told the id of the call's task."""
+
+        def created(task_id: str) -> None:
+            call.task_id = task_id
+            self._notify()
+
         if tool in self._asking_tools:
             await self._wait_for_turn()
-        call = _OpenCall(tool, ask)
+        call = _OpenCall(tool, ask, as_task)
         token = self._current.set(call)
         self._calls.add(call)
         try:
-            yield
+            yield created
         except asyncio.CancelledError:
             call.abandoned = True
             raise
@@ -63,7 +73,10 @@ class ElicitationRouter:
             self._notify()
 
     async def route(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult | types.ErrorData:
-        call = self._current.get() or await self._sole_asker()
+        if isinstance(related := (params.meta or {}).get(_RELATED_TASK), dict):
+            call = await self._owner_of(related.get("taskId"))
+        else:
+            call = self._current.get() or await self._sole_asker()
         if call is None or not call.open:
             why = "Several calls were running, and this MCP version does not say whose question this is. Try again."
             return types.ErrorData(code=types.INVALID_REQUEST, message=why)
@@ -81,13 +94,23 @@ class ElicitationRouter:
                     for call in [call for call in self._calls if call.tool in self._asking_tools]:
                         await call.settled.wait()
 
+    async def _owner_of(self, task_id: object) -> _OpenCall | None:
+        """A task's question may overtake the news that it has been made."""
+        candidates = [call for call in self._calls if call.as_task]
+        while not (owner := next((call for call in candidates if task_id and call.task_id == task_id), None)):
+            if not any(call.open and call.task_id is None for call in candidates):
+                break
+            await self._changed.wait()
+        return owner
+
     async def _sole_asker(self) -> _OpenCall | None:
-        candidates = [call for call in self._calls if not call.waiting] or list(self._calls)
+        plain = [call for call in self._calls if call.task_id is None]
+        candidates = [call for call in plain if not call.waiting] or plain
         self._unrouted += 1
         self._notify()
         try:
             while not any(call.abandoned for call in candidates):
-                left = [call for call in candidates if call.open]
+                left = [call for call in candidates if call.open and call.task_id is None]
                 if self._unrouted >= len(left):  # Each of them is asking, so none will end first.
                     self._asking_tools.update(call.tool for call in left)
                     return left[0] if len(left) == 1 else None

@@ -13,6 +13,7 @@ from a2a_wire.errors import InvalidParams, Unreadable
 from a2a_wire.types import Message, Part
 from adapters.excerpts import line
 from adapters.servers.card import HOW_TO_CHOOSE, properties_of, required_of, signature
+from adapters.servers.schemas import ValueSchema
 
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _KINDS: Mapping[object, tuple[type, ...]] = {
@@ -43,7 +44,7 @@ def choose(message: Message, tools: Mapping[str, types.Tool], default: str | Non
     elif not isinstance(arguments := named.get("arguments") or {}, dict):
         problem = "`arguments` must be an object."
     else:
-        return ToolChoice(named["tool"], _with_integers(arguments, tools[named["tool"]].input_schema))
+        return ToolChoice(named["tool"], ValueSchema(tools[named["tool"]].input_schema).with_integers(arguments))
     menu = "\n".join(f"- {signature(tool)} {line(tool.description or '', 200)}".rstrip() for tool in tools.values())
     schemas = [{"tool": tool.name, "inputSchema": tool.input_schema} for tool in tools.values()]
     return [Part(text=f"{problem} {HOW_TO_CHOOSE}\n{menu}"), Part(data={"tools": schemas})]
@@ -77,15 +78,15 @@ def reply(message: Message, asked: types.ElicitRequestParams) -> types.ElicitRes
         return types.ElicitResult(action=given["action"])
     if isinstance(asked, types.ElicitRequestURLParams):
         return types.ElicitResult(action="accept")
-    required = asked.requested_schema.get("required") or []
+    required, form = asked.requested_schema.get("required") or [], ValueSchema(asked.requested_schema)
     if not fields:
         return _confirmation(_text(message).strip().lower(), given)
     if given is None:
         names = list(fields) if len(fields) == 1 else required
         if len(names) != 1 or not (text := _text(message)):
             raise InvalidParams(f"Answer with a JSON object of: {', '.join(fields)}.")
-        given = {names[0]: _typed(text, fields.get(names[0], {}))}
-    given = _with_integers(given, asked.requested_schema)
+        given = {names[0]: _typed(text, form.field(str(names[0])).sole_type)}
+    given = form.with_integers(given)
     if missing := [str(name) for name in required if name not in given]:
         raise InvalidParams(f"The answer lacks {', '.join(missing)}.")
     for name, value in given.items():
@@ -104,19 +105,6 @@ def _confirmation(words: str, given: object) -> types.ElicitResult:
     return types.ElicitResult(action="accept", content={}) if agreed else types.ElicitResult(action="decline")
 
 
-def _with_integers(value: Any, schema: object) -> Any:
-    """The official A2A clients send 2 as 2.0. Where the schema asks for an integer, it becomes one again."""
-    if not isinstance(schema, dict):
-        return value
-    if isinstance(value, dict):
-        properties = properties_of(schema)
-        return {name: _with_integers(inner, properties.get(name)) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_with_integers(inner, schema.get("items")) for inner in value]
-    whole = isinstance(value, float) and value.is_integer()
-    return int(value) if whole and schema.get("type") == "integer" else value
-
-
 def _check(name: str, value: object, fields: Mapping[str, Mapping[str, object]]) -> None:
     if name not in fields:
         raise InvalidParams(f"The form has no field {line(name, 80)!r}. It has {', '.join(fields)}.")
@@ -127,10 +115,10 @@ def _check(name: str, value: object, fields: Mapping[str, Mapping[str, object]])
         raise InvalidParams(f"{name} must be one of {', '.join(map(str, options))}.")
 
 
-def _typed(text: str, field: Mapping[str, object]) -> object:
-    if field.get("type") == "boolean":
+def _typed(text: str, kind: str | None) -> object:
+    if kind == "boolean":
         return _YES_OR_NO.get(text.strip().lower(), text)
-    if field.get("type") in ("integer", "number", "array"):
+    if kind in ("integer", "number", "array"):
         with contextlib.suppress(ValueError):
             return _json_in(text)
     return text
@@ -159,9 +147,10 @@ def _objects(message: Message) -> list[dict[str, Any]]:
 
 
 def _sole_string(tool: types.Tool) -> str | None:
-    properties = properties_of(tool.input_schema)
-    names = required_of(tool) or list(properties)
-    return names[0] if len(names) == 1 and properties.get(names[0], {}).get("type") == "string" else None
+    names = required_of(tool) or list(properties_of(tool.input_schema))
+    return (
+        names[0] if len(names) == 1 and ValueSchema(tool.input_schema).field(names[0]).sole_type == "string" else None
+    )
 
 
 def _part(block: types.ContentBlock) -> Part:

@@ -5,6 +5,7 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable
 
+import aiohttp
 import anyio
 import httpx2
 from mcp.client._transport import TransportStreams
@@ -13,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from a2a_wire.errors import CredentialRefused
+from a2a_wire.framing import SseFramer, TooLong
 from adapters.children.program import Program
 from foundation.outbound import HttpClient
 from registry.local_sources import McpSource
@@ -48,6 +50,17 @@ async def remote(url: str, http: HttpClient, max_reply: int) -> AsyncIterator[Tr
         ) as streams,
     ):
         yield streams
+
+
+async def is_http_with_sse(url: str, http: HttpClient) -> bool:
+    """The specification's test for the old transport: a GET opens a stream, whose first event is `endpoint`."""
+    with contextlib.suppress(aiohttp.ClientError, OSError, TooLong):
+        async with asyncio.timeout(2), await http.request("GET", url, headers={"accept": "text/event-stream"}) as reply:
+            framer = SseFramer(4096)
+            while reply.content_type == "text/event-stream" and (chunk := await reply.content.readany()):
+                for frame in framer.feed(chunk):
+                    return frame.event == b"endpoint"
+    return False
 
 
 def _parameters(source: McpSource) -> StdioServerParameters:

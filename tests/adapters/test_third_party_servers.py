@@ -1,5 +1,6 @@
 """The MCP project's reference servers, called as agents by the official A2A client."""
 
+import asyncio
 import json
 import shutil
 import uuid
@@ -70,3 +71,15 @@ async def test_the_everything_server_asks_a_question(gateway):
     assert task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
     task, _ = await send(gateway, "everything", new_text_part("Ada"), task_id=task.id)
     assert any("Ada" in part.text for part in task.artifacts[0].parts)
+
+
+async def test_the_everything_servers_tool_that_runs_only_as_a_task_asks_each_caller_its_own_question(gateway):
+    async def research(topic):
+        task, said = await send(gateway, "everything", calling("simulate-research-query", topic=topic, ambiguous=True))
+        assert task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+        assert (f'"{topic}"' in said[-1], any(text.endswith("...") for text in said)) == (True, True)
+        task, _ = await send(gateway, "everything", new_text_part(f"about {topic}"), task_id=task.id)
+        return task.artifacts[0].parts[0].text.splitlines()[0]
+
+    titles = await asyncio.gather(research("bolts"), research("nuts"))
+    assert titles == ["# Research Report: bolts (about bolts)", "# Research Report: nuts (about nuts)"]
