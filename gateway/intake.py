@@ -35,7 +35,9 @@ from gateway.store.codec import Codec
 from gateway.store.rows import new_id
 from gateway.store.snapshots import Snapshots
 from gateway.user_tokens import UserTokens
+from registry.backends import serving_backends
 from registry.directory import Registry, no_such_agent
+from registry.policy import manages
 from registry.records import AgentRecord
 
 _LONGEST_ID = 512
@@ -241,7 +243,8 @@ class Intake:
         parent, agent = self._tokens.read(token) if token else None, self._agents.get(record.id)
         assert agent is not None
         context_id, now = message.context_id or new_id(), now_us() // 1000 * 1000
-        make = partial(new_task, task_id, context_id, caller, agent, asked, parent, self._limits, now)
+        only = _chosen_backends(caller, record, asked.backend) if asked.backend else ()
+        make = partial(new_task, task_id, context_id, caller, agent, asked, parent, self._limits, now, only)
         return NewTask(make, agent, parent.claims.task if parent and parent.ours else "")
 
     def _check_follow_up(
@@ -271,6 +274,16 @@ def _sent(caller: Caller, agent: AgentRecord, task_id: str, tasks_caller: Caller
     if tasks_caller.acts_for:
         facts["actsForId"] = tasks_caller.first_asker.id
     return audit.new_entry(caller, "task.send", agent.name, "ok", facts)
+
+
+def _chosen_backends(caller: Caller, agent: AgentRecord, name: str) -> tuple[str, ...]:
+    if not manages(caller, agent):
+        raise InvalidParams("metadata.waybill.backend is for admins and the agent's publisher. Leave it out.")
+    serving = serving_backends(agent) if agent.settings.backends else []
+    if not (urls := tuple(interface.url for backend, interface in serving if backend.is_named(name))):
+        known = ", ".join(dict.fromkeys(backend.label or backend.url for backend, _ in serving))
+        raise InvalidParams(f"{agent.name} has no backend {name[:200]!r}. It has {known or 'no `backends`'}.")
+    return urls
 
 
 def _check_same_asker(sender: Caller, task: TaskRecord) -> None:

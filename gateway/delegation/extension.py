@@ -62,6 +62,7 @@ class DelegationRequest(_ExtensionModel):
     fallback: Fallbacks = ()
     handoff: Handoff | None = None
     if_seq: Quantity | None = None
+    backend: Prose = ""
     unknown_keys: SkipJsonSchema[tuple[str, ...]] = ()
     """Set by `read_request`."""
 
@@ -83,7 +84,7 @@ def _keys_of(*models: type[Model]) -> frozenset[str]:
 NO_REQUEST: Final = DelegationRequest()
 
 _MOST_UNKNOWN_KEYS = 10
-_FIRST_MESSAGE_KEYS = ("budget", "deadline_seconds", "max_depth", "max_children", "result_schema")
+_FIRST_MESSAGE_KEYS = ("budget", "deadline_seconds", "max_depth", "max_children", "result_schema", "backend")
 # A message or an event may be a copy of one of ours, or come from another gateway.
 _WRITTEN_BY_GATEWAYS = frozenset({"terminationReason", "activeAgent", "agent", "answeredBy", "error", "warnings"})
 _REQUEST_KEYS = _keys_of(DelegationRequest) | _WRITTEN_BY_GATEWAYS

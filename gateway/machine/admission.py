@@ -57,10 +57,13 @@ def new_task(
     parent: Parent | None,
     limits: Limits,
     now: int,
+    only_backends: tuple[str, ...] = (),
 ) -> TaskRecord:
     """A task that has yet to be given its place in the store by `reserve_first_leg`."""
     agreed, budget = terms.agree(caller, asked, parent and parent.claims, limits, now)
-    leg = Leg(agent_id=agent.id, started_at=now, target=None if agent.backends else agent.target)
+    leg = Leg(
+        agent_id=agent.id, started_at=now, target=None if agent.backends else agent.target, only_backends=only_backends
+    )
     task = TaskRecord(
         id=task_id,
         caller_id=caller.id,

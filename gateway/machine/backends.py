@@ -45,6 +45,7 @@ def pick(backends: Sequence[BackendInfo], conversation: str, without: Collection
 def choose(machine: Machine, backends: Sequence[BackendInfo], found: LookedUp) -> bool:
     """Gives the leg its target, and the context that goes with it. False if no backend would take the message."""
     leg, conversation = machine.task.leg, conversation_id(machine.task, machine.task.leg.agent_id)
+    backends = _open_to(leg, backends)
     failover = machine.watch.failover = machine.watch.failover or Failover()
     home = _home(backends, found.backend, conversation)
     failover.at_home = home is not None and home.backend not in failover.tried
@@ -64,7 +65,7 @@ def fail_over(machine: Machine, error: Exception) -> Exception | None:
         return error
     failover.tried.add(leg.target.backend)
     failover.error = min(failover.error or error, error, key=_hopelessness)
-    if pick(backends, "", failover.tried) is None:
+    if pick(_open_to(leg, backends), "", failover.tried) is None:
         error, failover.error = failover.error, None
         failover.tried.clear()
         return error
@@ -100,6 +101,12 @@ def note_result(machine: Machine, *, failed: bool) -> None:
 def another(backends: Sequence[BackendInfo], leg: Leg) -> Target | None:
     """Where to look for a task whose backend takes no connection. Backends that share a store all have it."""
     return pick(backends, leg.remote_task, [leg.target.backend] if leg.target else [])
+
+
+def _open_to(leg: Leg, backends: Sequence[BackendInfo]) -> Sequence[BackendInfo]:
+    if not leg.only_backends:
+        return backends
+    return [each._replace(weight=each.weight or 1) for each in backends if each.target.url in leg.only_backends]
 
 
 def _home(backends: Sequence[BackendInfo], stored: str, conversation: str) -> Target | None:

@@ -58,6 +58,8 @@ class Leg:
     """Addresses that the agent has moved away from with the task. Its files may still be named by them."""
     worked_before: int | None = None
     """The task's time at work when `target` was chosen among backends. `None` for an agent that has none."""
+    only_backends: tuple[str, ...] = ()
+    """The URLs of the backends that the caller chose. The first message goes to no other, whatever their weights."""
     home: str = ""
     """The backend that had the conversation by then, if one had."""
     moved: bool = False

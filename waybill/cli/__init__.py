@@ -18,6 +18,7 @@ from waybill.cli import (
     health,
     keys,
     mcp,
+    mock,
     partners,
     send,
     serve,
@@ -70,6 +71,7 @@ app.command("demo")(demo.command)
 app.command("send")(send.command)
 app.command("mcp")(mcp.command)
 app.command("conformance")(conformance.command)
+app.command("mock")(mock.command)
 app.add_typer(agents.app, name="agents")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(keys.app, name="keys")

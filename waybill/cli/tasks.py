@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from waybill.cli import replay
 from waybill.cli.send import EventsOption, SaveOption
 from waybill.cli.times import show_time
 from waybill.client import connect, segment
@@ -153,6 +154,9 @@ def tree(
         return
     for line in _branches(top, "", ""):
         say(line)
+
+
+app.command("replay")(replay.command)
 
 
 @app.command()

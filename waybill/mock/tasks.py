@@ -1,0 +1,146 @@
+"""One task of a mock: plays steps into a journal, which its streams read."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Callable, Sequence
+from datetime import UTC, datetime
+
+from a2a_wire.lifecycle import RESTING
+from a2a_wire.types import (
+    Artifact,
+    ArtifactUpdate,
+    Message,
+    Metadata,
+    Part,
+    Role,
+    StatusUpdate,
+    Streamed,
+    Task,
+    TaskState,
+    TaskStatus,
+)
+from gateway.rules.fold import Fold, JournalEntry
+from waybill.mock.script import STATES, Step
+
+
+class MockTask:
+    def __init__(self, message: Message, on_rest: Callable[["MockTask"], None]) -> None:
+        self.id, self.context_id = str(uuid.uuid4()), message.context_id or str(uuid.uuid4())
+        self.steps: list[Step] = []
+        """Those that are yet to be played."""
+        self._on_rest = on_rest
+        self._events: list[Streamed | None] = []
+        """`None` is a cut."""
+        self._changed = asyncio.Event()
+        self._playing: asyncio.Task[None] | None = None
+        opening = Task(id=self.id, context_id=self.context_id, status=_status(TaskState.SUBMITTED))
+        self._fold = Fold([JournalEntry(opening, (self._own(message),))])
+
+    @property
+    def status(self) -> TaskStatus:
+        return self._fold.status
+
+    def snapshot(self, history_length: int | None = None) -> Task:
+        return self._fold.task(history_length)
+
+    def play(self, steps: Sequence[Step]) -> None:
+        self.steps = list(steps)
+        self._playing = asyncio.create_task(self._play())
+
+    def hear(self, message: Message) -> None:
+        """Takes a follow-up, and is at work again."""
+        self._move(TaskState.WORKING, heard=(self._own(message),))
+
+    def cancel(self) -> None:
+        self.stop()
+        self._move(TaskState.CANCELED)
+
+    def stop(self) -> None:
+        if self._playing:
+            self._playing.cancel()
+
+    def follow(self, until: frozenset[TaskState]) -> AsyncGenerator[Streamed | None, None]:
+        """The events after this moment, up to one of these states. `None` is a cut."""
+        return self._events_from(len(self._events), until)
+
+    async def _events_from(self, place: int, until: frozenset[TaskState]) -> AsyncGenerator[Streamed | None, None]:
+        while True:
+            while place == len(self._events):
+                await self._changed.wait()
+            yield (streamed := self._events[place])
+            if streamed and isinstance(streamed.event, StatusUpdate) and streamed.event.status.state in until:
+                return
+            place += 1
+
+    async def _play(self) -> None:
+        """Steps that run out with the task at work complete it."""
+        while self.steps:
+            await asyncio.sleep(self.steps[0].wait)
+            self._take(self.steps.pop(0))
+            if self.status.state in RESTING:
+                return
+        self._move(TaskState.COMPLETED)
+
+    def _take(self, step: Step) -> None:
+        if step.action in STATES:
+            self._move(STATES[step.action], step.content(), step.metadata)
+        elif step.action == "message":  # A follow-up has a task already, so these two end it.
+            self._move(TaskState.COMPLETED, step.content(), step.metadata)
+        elif step.action == "error":
+            self._move(TaskState.FAILED, [Part(text=step.error)])
+        elif step.action == "cut":
+            self._publish(None)
+        elif step.action == "text":
+            self._add_chunk(step)
+
+    def _add_chunk(self, step: Step) -> None:
+        if self.status.state is TaskState.SUBMITTED:
+            self._move(TaskState.WORKING)
+        name = step.artifact if step.name is None else step.name
+        following = next(
+            (each for each in self.steps if each.action == "text" and each.artifact == step.artifact), None
+        )
+        # Artifacts of one name may be chunks under fresh ids, and only the last of them finishes it.
+        namesake = name and any(each.name == name and not each.replace for each in self.steps)
+        update = ArtifactUpdate(
+            task_id=self.id,
+            context_id=self.context_id,
+            artifact=Artifact(artifact_id=step.artifact, name=name, parts=step.content(), metadata=step.metadata),
+            append=step.artifact in self._fold.artifacts and not step.replace,
+            last_chunk=following is None and not namesake,
+        )
+        self._fold.add(JournalEntry(update))
+        self._publish(Streamed(update))
+
+    def _move(
+        self,
+        state: TaskState,
+        parts: Sequence[Part] = (),
+        metadata: Metadata | None = None,
+        heard: tuple[Message, ...] = (),
+    ) -> None:
+        said = self._own(agent_message(parts)) if parts else None
+        update = StatusUpdate(
+            task_id=self.id, context_id=self.context_id, status=_status(state, said), metadata=metadata
+        )
+        self._fold.add(JournalEntry(update, heard))
+        self._publish(Streamed(update, final=state in RESTING))
+        if state in RESTING:
+            self._on_rest(self)
+
+    def _publish(self, streamed: Streamed | None) -> None:
+        self._events.append(streamed)
+        self._changed.set()
+        self._changed.clear()
+
+    def _own(self, message: Message) -> Message:
+        return message.replace(task_id=self.id, context_id=self.context_id)
+
+
+def agent_message(parts: Sequence[Part]) -> Message:
+    return Message(message_id=str(uuid.uuid4()), role=Role.AGENT, parts=list(parts))
+
+
+def _status(state: TaskState, message: Message | None = None) -> TaskStatus:
+    now = datetime.now(UTC)
+    return TaskStatus(state=state, message=message, timestamp=now.replace(microsecond=now.microsecond // 1000 * 1000))
