@@ -48,6 +48,7 @@ from gateway.store.commits import Commits
 from gateway.store.outlines import Outlines
 from gateway.store.pages import Pages
 from gateway.store.snapshots import Snapshots
+from gateway.store.summaries import Summaries
 from gateway.store.tallies import Tallies
 from gateway.tasks import Tasks, not_found
 from gateway.telemetry.calls import InstrumentedAgent
@@ -164,7 +165,8 @@ class Gateway:
             user_tokens=user_tokens,
             limits=limits,
         )
-        self.tasks = Tasks(self._node, database, feed, codec, snapshots, registry, user_tokens, limits)
+        summaries = Summaries(database, vault.derive("task words"))
+        self.tasks = Tasks(self._node, database, feed, codec, snapshots, summaries, registry, user_tokens, limits)
         self.waiting = Waiting(self._node, database, feed)
         self.transfers = Transfers()
         uploads, relay = (
@@ -181,6 +183,7 @@ class Gateway:
         self._pusher.start()
         self._dispatcher.start()
         self.maintenance.start()
+        self.tasks.summaries.start(self._background)
         self._background.every(1, self.metrics.sample)
         try:
             yield self

@@ -22,6 +22,7 @@ from gateway.store import accounts, inbox, journal, listing, task_secrets, trees
 from gateway.store.codec import Codec, Encoded
 from gateway.store.listing import Selection
 from gateway.store.snapshots import Snapshots
+from gateway.store.summaries import Summaries
 from gateway.store.tables import task_locks
 from gateway.user_tokens import UserTokens
 from registry.directory import Registry
@@ -45,6 +46,7 @@ class Tasks:
         feed: Feed,
         codec: Codec,
         snapshots: Snapshots,
+        summaries: Summaries,
         registry: Registry,
         user_tokens: UserTokens,
         limits: Limits,
@@ -54,6 +56,7 @@ class Tasks:
         self._feed = feed
         self._codec = codec
         self.snapshots = snapshots
+        self.summaries = summaries
         self._registry = registry
         self._user_tokens = user_tokens
         self._limits = limits

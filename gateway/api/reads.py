@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Literal, cast
 
@@ -19,11 +20,13 @@ from a2a_wire.v1 import write_event
 from foundation.api import ApiModel, Line, Problem
 from foundation.callers import Caller, CallerRole
 from foundation.database import Database
+from foundation.times import from_time
 from gateway.answer import answer_of, content_of
 from gateway.api.export import Export
 from gateway.api.problems import as_problems
 from gateway.api.views import (
     AnswerView,
+    ListedTask,
     TaskDetail,
     TaskList,
     TaskView,
@@ -36,8 +39,9 @@ from gateway.files.links import FileLinks
 from gateway.files.transfers import Transfers
 from gateway.machine.outgoing import briefing_for, outgoing_message
 from gateway.machine.records import Hold, TaskRecord
+from gateway.reasons import Reason
 from gateway.store import journal, listing, trees
-from gateway.store.listing import Selection
+from gateway.store.listing import MOST_COUNTED, Selection
 from gateway.store.pages import Pages
 from gateway.tasks import Tasks
 from registry.directory import Registry
@@ -55,6 +59,14 @@ StateWord = Literal[
 
 
 class TaskQuery(ApiModel):
+    q: Line = ""
+    """Whole words that are all in the start of the request, or a task's id, or the last 8 characters of that."""
+    since: datetime | None = None
+    """Only the tasks that were last updated at this time or later. A time with no zone is UTC."""
+    until: datetime | None = None
+    """Only the tasks that were last updated before this time."""
+    reason: Reason | None = None
+    """Only the tasks that the gateway ended with this `terminationReason`."""
     agent: Line | None = None
     caller: Line | None = None
     state: StateWord | None = None
@@ -136,10 +148,21 @@ class TaskReads:
             context_id=query.context_id,
             state=TaskState.from_word(query.state) if query.state else None,
             held=query.held,
+            since=from_time(query.since) if query.since else None,
+            until=from_time(query.until) if query.until else None,
+            reason=query.reason,
         )
-        page = partial(listing.page, selection=selection, cursor=query.cursor, size=query.limit)
-        found, cursor = await self._database.read(page)
-        return TaskList(tasks=[self.view(caller, task) for task in found], next=cursor or None)
+        page = partial(listing.counted_page, selection=selection)
+        if query.q.strip():
+            page = partial(listing.search, selection=selection, hashes=await self._tasks.summaries.hashes_for(query.q))
+        found, cursor, total = await self._database.read(partial(page, cursor=query.cursor, size=query.limit))
+        summaries = await self._tasks.summaries.of([task.id for task in found if self.may_read(caller, task)])
+        return TaskList(
+            tasks=[ListedTask(**self._shape(caller, task), summary=summaries.get(task.id, "")) for task in found],
+            next=cursor or None,
+            total=min(total, MOST_COUNTED),
+            total_is_capped=total > MOST_COUNTED,
+        )
 
     @as_problems
     async def show(self, caller: Caller, task_id: str) -> TaskDetail:

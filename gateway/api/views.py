@@ -176,9 +176,18 @@ class TreeNode(TaskView, Streamable):
     children: list["TreeNode"] = Field(default_factory=list)
 
 
+class ListedTask(TaskView):
+    summary: str
+    """The start of the request, as one line."""
+
+
 class TaskList(ApiModel):
-    tasks: list[TaskView]
+    tasks: list[ListedTask]
     next: str | None
+    total: int
+    """How many tasks match, on all pages, up to 10,000."""
+    total_is_capped: bool
+    """More than `total` match."""
 
 
 def leg_name(leg: Leg, name_of: Callable[[str], str]) -> str:

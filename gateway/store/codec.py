@@ -69,6 +69,11 @@ def decoded_size(stored: bytes) -> int:
     return len(stored) + sum(int(size) for size in sizes if size.isdigit() and len(size) < 11)
 
 
+def without_files(stored: bytes) -> bytes:
+    """The JSON, with each large file empty."""
+    return b"".join(stored.split(_MARK)[::2])
+
+
 def _file_in(text: memoryview) -> bytes | None:
     """`None` unless the bytes give back exactly this text. A user's data may have a key `raw` too."""
     try:

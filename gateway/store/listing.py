@@ -2,18 +2,24 @@
 
 import base64
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Final, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, literal_column, select
 
 from a2a_wire.errors import InvalidParams
 from a2a_wire.lifecycle import TERMINAL
 from a2a_wire.types import TaskState
 from foundation.caller_store import callers, is_called
+from gateway.delegation.terms import MICRO
 from gateway.machine.records import TaskRecord
-from gateway.store import rows, tallies
-from gateway.store.tables import tasks
+from gateway.reasons import Reason
+from gateway.store import journal, rows, tallies
+from gateway.store.tables import UNSUCCESSFUL, task_words, tasks
+
+MOST_COUNTED: Final = 10_000
+"""A listing counts no further than this, and a search for words takes only so many matches, the newest."""
 
 _CURSOR = re.compile(rb"(\d{1,18}) ([0-9a-f-]{36})")
 
@@ -33,6 +39,9 @@ class Selection:
     held: bool = False
     """Only tasks that wait for an approval or are with a person."""
     since: int | None = None
+    until: int | None = None
+    """Both are of a task's last status. `until` itself is left out."""
+    reason: Reason | None = None
 
     @property
     def only_open(self) -> bool:
@@ -58,7 +67,55 @@ class Selection:
             where.append(tasks.c.ended_at.is_(None))
         if self.since is not None:
             where.append(tasks.c.updated_at >= self.since)
+        if self.until is not None:
+            where.append(tasks.c.updated_at < self.until)
+        if self.reason:
+            where.append(tasks.c.reason == self.reason.value)
+        if self.reason or self.state in TERMINAL - {TaskState.COMPLETED}:
+            where.append(literal_column(UNSUCCESSFUL))
         return where
+
+
+class Listing(NamedTuple):
+    tasks: list[TaskRecord]
+    cursor: str
+    total: int
+    """One more than `MOST_COUNTED` stands for any number above it."""
+
+
+def counted_page(connection: Connection, selection: Selection, cursor: str, size: int) -> Listing:
+    found, following = page(connection, selection, cursor, size)
+    return Listing(found, following, _count_some(connection, selection) if cursor or following else len(found))
+
+
+def search(connection: Connection, selection: Selection, hashes: Sequence[str], cursor: str, size: int) -> Listing:
+    """As `counted_page`, of the tasks that have all of these words. They come from `Summaries.hashes_for`."""
+    before = _position(cursor) if cursor else None
+    matches = _matches(connection, selection, hashes) if hashes else []
+    left = sorted((match for match in matches if before is None or match < before), reverse=True)
+    records = journal.records(connection, [task_id for _, task_id in left[:size]])
+    found = [records[task_id] for _, task_id in left[:size] if task_id in records]
+    return Listing(found, _cursor(*left[size - 1]) if len(left) > size else "", len(matches))
+
+
+def _matches(connection: Connection, selection: Selection, hashes: Sequence[str]) -> list[tuple[int, str]]:
+    """Reads the words of the selected tasks if those are few. Otherwise it goes through all words, the newest first."""
+    has_words: list[ColumnElement[bool]] = [task_words.c.hashes.like(f"%{each}%") for each in hashes]
+    query = select(tasks.c.updated_at, tasks.c.id)
+    if _count_some(connection, selection) <= MOST_COUNTED:
+        query = query.where(*selection.conditions(), exists().where(task_words.c.task_id == tasks.c.id, *has_words))
+    else:
+        if selection.until is not None:  # A task is older than its last status.
+            has_words.append(task_words.c.task_id < rows.first_id_at(selection.until + MICRO))
+        is_selected = exists().where(tasks.c.id == task_words.c.task_id, *selection.conditions()).correlate(task_words)
+        newest = select(task_words.c.task_id).where(*has_words, is_selected).order_by(task_words.c.task_id.desc())
+        query = query.where(tasks.c.id.in_(newest.limit(MOST_COUNTED + 1)))
+    return [(at, task_id) for at, task_id in connection.execute(query)]
+
+
+def _count_some(connection: Connection, selection: Selection) -> int:
+    some = select(tasks.c.seq).where(*selection.conditions()).limit(MOST_COUNTED + 1)
+    return connection.execute(select(func.count()).select_from(some.subquery())).scalar_one()
 
 
 def page(connection: Connection, selection: Selection, cursor: str, size: int) -> tuple[list[TaskRecord], str]:
@@ -77,7 +134,7 @@ def page(connection: Connection, selection: Selection, cursor: str, size: int) -
 
 
 def cursor_after(task: TaskRecord) -> str:
-    return base64.urlsafe_b64encode(f"{task.updated_at} {task.id}".encode()).decode()
+    return _cursor(task.updated_at, task.id)
 
 
 def count(connection: Connection, selection: Selection) -> int:
@@ -89,6 +146,10 @@ def count(connection: Connection, selection: Selection) -> int:
 
 def callers_named(connection: Connection, name: str) -> list[str]:
     return list(connection.scalars(select(callers.c.id).where(is_called(name))))
+
+
+def _cursor(updated_at: int, task_id: str) -> str:
+    return base64.urlsafe_b64encode(f"{updated_at} {task_id}".encode()).decode()
 
 
 def _position(cursor: str) -> tuple[int, str]:

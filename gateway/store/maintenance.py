@@ -15,7 +15,9 @@ from gateway.store.tables import (
     files,
     idempotency,
     queue,
+    summaries,
     task_secrets,
+    task_words,
     tasks,
     waits,
     webhooks,
@@ -38,7 +40,7 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Ta
     ids = [row.id for row in rows]
     if not ids:
         return 0
-    for table in (events, commands, queue, files, webhooks, task_secrets):
+    for table in (events, commands, queue, files, webhooks, task_secrets, summaries, task_words):
         connection.execute(delete(table).where(table.c.task_id.in_(ids)))
     untie(connection, ids, now_us())
     connection.execute(delete(tasks).where(tasks.c.id.in_(ids)))

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 from typing import Any, Final, NamedTuple, cast
 
 from pydantic import TypeAdapter
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 UNREADABLE: Final = Command(kind="unreadable")
 
 _TERMS, _PROGRESS = TypeAdapter(Terms), TypeAdapter(TaskProgress)
+_ID = re.compile(r"[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{12}")
 _LOST_EVENT = TaskStatus(
     state=TaskState.WORKING,
     message=Message(
@@ -40,6 +42,16 @@ def new_id() -> str:
     bits = milliseconds << 80 | 0x7 << 76 | microseconds << 66 | 0x2 << 62 | random.getrandbits(62)
     digits = bits.to_bytes(16).hex()
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def first_id_at(moment: int) -> str:
+    """Sorts after the ids that were made before this millisecond, and before all others."""
+    digits = f"{max(moment // 1000, 0):012x}"
+    return f"{digits[:8]}-{digits[8:]}"
+
+
+def is_task_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
 
 
 def read_task(row: Row[Any]) -> TaskRecord:

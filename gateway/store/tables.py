@@ -7,6 +7,9 @@ from foundation.database import RowLocks
 from foundation.schema import metadata
 from foundation.statements import Lookup
 
+UNSUCCESSFUL = "state IN ('failed', 'canceled', 'rejected')"
+"""A query must have these very words for SQLite to use their index."""
+
 
 def _partial(name: str, where: str, *columns: str) -> Index:
     return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
@@ -66,6 +69,32 @@ tasks = Table(
     _partial("ix_tasks_due", "wake_at IS NOT NULL", "wake_at"),
     _partial("ix_tasks_tree", "root_id IS NOT NULL", "root_id"),
     _partial("ix_tasks_subject", "subject_id IS NOT NULL", "subject_id"),
+    _partial("ix_tasks_unsuccessful", UNSUCCESSFUL, "updated_at", "state", "reason"),
+)
+
+summaries = Table(
+    "summaries",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("summary", ContentBytes, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# A search reads all of this table, so it holds nothing else.
+task_words = Table(
+    "task_words",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("hashes", String, nullable=False),  # Keyed and sorted, with spaces between.
+    sqlite_with_rowid=False,
+)
+
+# One row. Every task with a lower id has its summary and its words.
+summary_position = Table(
+    "summary_position",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("task_id", String, nullable=False),
 )
 
 _TASK_ROWS = Lookup(tasks.c.id)

@@ -22,6 +22,7 @@ NOT_CONTENT = {
     "repeats": "key",  # A hash that takes in a random UUID or a secret.
     "task_secrets": "name",
     "tasks": "id subject_id state reason hold active_agent_id path readers",
+    "task_words": "hashes",  # Keyed.
     "vault": "seed",
     "waits": "id targets",
     "webhooks": "version",

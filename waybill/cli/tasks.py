@@ -10,7 +10,7 @@ import typer
 
 from waybill.cli import replay
 from waybill.cli.send import EventsOption, SaveOption
-from waybill.cli.times import show_time
+from waybill.cli.times import read_time, show_time
 from waybill.client import connect, segment
 from waybill.terminal import Failure, JsonOption, note, one_line, print_fields, print_json, print_table, say
 
@@ -21,15 +21,26 @@ IfSeqOption = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Only if the task has not changed since its event N.")
 ]
 
+SearchOption = Annotated[
+    str | None, typer.Option("--search", "-q", metavar="WORDS", help="Only those with these words, or this short id.")
+]
+SinceOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Only those updated since: 12h, 2030-01-31.")]
+UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Only those last updated before this.")]
+ReasonOption = Annotated[str | None, typer.Option(help="Only those that the gateway ended for this, such as budget.")]
+
 _HOLDS = {"approval": "awaiting approval", "person": "with a person"}
 
 
 @app.command("list")
 def list_tasks(
+    search: SearchOption = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
     caller: Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's.")] = None,
     state: Annotated[str | None, typer.Option(help="Only those in this state, such as input-required.")] = None,
     context: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    reason: ReasonOption = None,
     held: Annotated[bool, typer.Option("--held", help="Only those that wait for an approval or a person.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
     as_json: JsonOption = False,
@@ -37,6 +48,7 @@ def list_tasks(
     """List tasks, the most recently updated first."""
     state = state and state.lower().replace("_", "-").removeprefix("task-state-").replace("cancelled", "canceled")
     filters = {"agent": agent, "caller": caller, "state": state, "contextId": context, "held": held or None}
+    filters |= search_filters(search, since, until, reason)
     client, tasks, cursor = connect(), list[Any](), None
     while len(tasks) < limit:
         page = client.get("/api/v1/tasks", **filters, limit=min(limit - len(tasks), 200), cursor=cursor)
@@ -44,11 +56,12 @@ def list_tasks(
         if not (cursor := page["next"]):
             break
     if as_json:
-        print_json({"tasks": tasks, "next": cursor})
+        print_json({"tasks": tasks, "next": cursor, "total": page["total"], "totalIsCapped": page["totalIsCapped"]})
     elif tasks:
         _print_tasks(tasks)
         if cursor:
-            note("There are more. Raise --limit to see them.")
+            total = f"{'more than ' * page['totalIsCapped']}{page['total']:,}"
+            note(f"These are {len(tasks):,} of {total}. Raise --limit to see more.")
     else:
         note("No task matches." if any(filters.values()) else "No tasks yet. Start one with `waybill send AGENT TEXT`.")
 
@@ -232,6 +245,16 @@ def budget(
     _act(task_id, "budget", {"usd": usd, "tokens": tokens, "tasks": tasks}, as_json)
 
 
+def search_filters(search: str | None, since: str | None, until: str | None, reason: str | None) -> dict[str, Any]:
+    """The options as the parameters of `GET /api/v1/tasks`."""
+    return {
+        "q": search and " ".join(search.split()),
+        "since": read_time(since, "--since", ahead=False),
+        "until": read_time(until, "--until", ahead=False),
+        "reason": reason and reason.strip().lower().replace("-", "_"),
+    }
+
+
 def _act(task_id: str, act: str, body: Any, as_json: bool) -> None:
     task = connect().post(_path(task_id, act), body)
     if as_json:
@@ -244,7 +267,11 @@ def _print_tasks(tasks: list[Any]) -> None:
     rows = [
         [task["id"], _agent(task), task["callerLabel"], _state(task), show_time(task["updatedAt"])] for task in tasks
     ]
-    print_table(["task", "agent", "caller", "state", "updated"], rows)
+    headings = ["task", "agent", "caller", "state", "updated"]
+    if any("summary" in task for task in tasks):
+        headings.append("request")
+        rows = [[*row, one_line(task["summary"], 60)] for row, task in zip(rows, tasks, strict=True)]
+    print_table(headings, rows)
 
 
 def _path(task_id: str, *rest: str) -> str:
