@@ -1,6 +1,6 @@
 """`Agent`: A2A's eleven operations as one protocol. Servers call it, clients implement it, and so does the gateway."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from http.cookies import SimpleCookie
 from typing import Literal, Protocol, TypeAlias
@@ -63,6 +63,8 @@ class Call:
     For a client, where to count a large reply until the next is asked for."""
     known_bytes: int = 0
     """For a client: the size of the task so far, which the agent's first reply may repeat."""
+    earlier_turns: Callable[[int], Awaitable[list[Message]]] | None = field(default=None, compare=False)
+    """For an agent in this process: reads up to so many of the conversation's earlier requests, with their answers."""
     activated: tuple[str, ...] = ()
     """An output: the extensions that the callee activated, set before it returns or yields its first event."""
     cookies: SimpleCookie | None = None

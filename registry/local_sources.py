@@ -55,3 +55,22 @@ class McpSource(LocalSource):
     @property
     def program(self) -> list[str] | None:
         return self.command
+
+
+class ChatSource(LocalSource):
+    """An OpenAI-compatible chat endpoint to be offered as an agent."""
+
+    what = "the chat endpoint"
+    shares_connection = False
+
+    url: Url
+    """The API's base URL, such as `https://llm.example/v1`."""
+    model: Annotated[Line, Field(min_length=1)]
+    system: Annotated[str, Field(max_length=100_000)] | None = None
+    description: Line | None = None
+    turns: Annotated[int, Field(ge=0, le=1000)] = 50
+    """How many of a conversation's earlier tasks are sent with a message."""
+
+    @property
+    def address(self) -> str | None:
+        return self.url

@@ -12,7 +12,7 @@ from foundation.credentials import Credential
 from registry.addresses import base_of, typed_url
 from registry.fields import FrozenModel, Url
 from registry.headers import ForwardedNames, HeaderTable, per_conversation
-from registry.local_sources import LocalSource, McpSource
+from registry.local_sources import ChatSource, LocalSource, McpSource
 from registry.names import checked_name, checked_prefix
 
 
@@ -41,7 +41,7 @@ Visibility: TypeAlias = Literal["internal", "partners", "public"]
 IdentityMode: TypeAlias = Literal["signed", "pseudonymous"]
 Weight: TypeAlias = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 
-LOCAL_SOURCES = ("mcp",)
+LOCAL_SOURCES = ("mcp", "chat")
 """Each has a row in the table of connectors."""
 SOURCES = frozenset({"url", "backends", "card", *LOCAL_SOURCES})
 ADDRESS_SETTINGS = SOURCES | {"endpoint", "resolve"}
@@ -124,6 +124,7 @@ class AgentOptions(FrozenModel):
     card: dict[str, Any] | None = None
     """The card itself, in any published shape."""
     mcp: McpSource | None = None
+    chat: ChatSource | None = None
     endpoint: Url | None = None
     """Where to call the agent, whatever its card says."""
 

@@ -23,8 +23,8 @@ from a2a_wire.operations import SENDS, STREAMS, Operation
 from a2a_wire.types import Model
 from agent_cards.model import HTTP_JSON
 
-_NOTHING_SENT: Final = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ConnectionRefusedError)
-_BROKEN: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NOTHING_SENT: Final = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ConnectionRefusedError)
+BROKEN: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _MAX_ERROR_BYTES: Final = 256 * 1024
 _IN_THE_PATH: Final = frozenset({"id", "taskId", "name", "parent", "tenant"})
 
@@ -55,10 +55,10 @@ class _HttpTransport(ABC):
         headers["accept"] = "text/event-stream" if streams else "application/json"
         try:
             response = await self._request(operation, request, headers)
-        except _NOTHING_SENT as error:
-            raise NotDelivered(f"The agent could not be reached: {_describe(error)}") from None
-        except _BROKEN as error:
-            raise LinkBroken(f"The connection to the agent broke before it answered: {_describe(error)}") from None
+        except NOTHING_SENT as error:
+            raise NotDelivered(f"The agent could not be reached: {describe_failure(error)}") from None
+        except BROKEN as error:
+            raise LinkBroken(f"The connection to the agent broke before it answered: {describe_failure(error)}") from None
         try:
             if "Set-Cookie" in response.headers:
                 call.cookies = response.cookies
@@ -100,10 +100,10 @@ class _HttpTransport(ABC):
                 chunk = await response.content.readany()
         except TooLong:
             raise limit.error() from None
-        except _BROKEN as error:
+        except BROKEN as error:
             if isinstance(error.__cause__ or error, aiohttp.http_exceptions.ContentEncodingError):
                 raise Unreadable("The agent's reply is not compressed as its Content-Encoding says.") from None
-            raise LinkBroken(f"The connection to the agent broke: {_describe(error)}") from None
+            raise LinkBroken(f"The connection to the agent broke: {describe_failure(error)}") from None
         finally:
             response.release()
 
@@ -118,7 +118,7 @@ class _HttpTransport(ABC):
     async def _failure(self, response: aiohttp.ClientResponse, operation: Operation) -> Exception:
         body = bytearray()
         document = None
-        with suppress(*_BROKEN, ValueError, TooDeep):
+        with suppress(*BROKEN, ValueError, TooDeep):
             while len(body) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
                 body += chunk
             document = parse(bytes(body).removeprefix(BOM).strip().removeprefix(b"data:"), self._link.max_depth)
@@ -175,7 +175,7 @@ def _segment(text: str) -> str:
     return quote(text, safe="")
 
 
-def _describe(error: BaseException) -> str:
+def describe_failure(error: BaseException) -> str:
     """Describes an error without its URL, whose query may hold an API key."""
     if isinstance(error, aiohttp.ClientResponseError):
         return " ".join(error.message.split())[:200] or "it did not answer in HTTP"

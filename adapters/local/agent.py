@@ -16,7 +16,7 @@ from a2a_wire.errors import (
     UnsupportedOperation,
 )
 from a2a_wire.types import CancelRequest, GetTaskRequest, Message, SendRequest, SubscribeRequest, Task, TaskState
-from adapters.local.connector import Connector
+from adapters.local.connector import Connector, ForwardingConnector
 from adapters.local.tasks import LocalTask
 from gateway.limits import Limits
 
@@ -88,12 +88,26 @@ class LocalAgent:
         working = asyncio.create_task(self._work(connector, task, message, call), name=f"task at {self._name}")
         working.add_done_callback(lambda _: self._ended(task))
         self._tasks[task.id], self._working[task] = task, (connector, working)
+        if isinstance(connector, ForwardingConnector):
+            await self._until_taken(task, working)
         return task
+
+    async def _until_taken(self, task: LocalTask, working: asyncio.Task[None]) -> None:
+        try:
+            async with contextlib.aclosing(task.events()) as events:
+                await anext(events)
+                await anext(events)  # Its first change.
+        except asyncio.CancelledError:
+            working.cancel()
+            raise
+        if task.not_taken:
+            raise task.not_taken
 
     async def _work(self, connector: Connector, task: LocalTask, message: Message, call: Call) -> None:
         try:
             await connector.work(task, message, call)
         except LinkError as error:
+            task.not_taken = None if task.has_started else error
             task.fail(str(error))
         except Exception:
             log.exception("A task of the agent %s failed.", self._name)

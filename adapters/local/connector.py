@@ -26,5 +26,12 @@ class Connector(Protocol):
     async def aclose(self) -> None: ...
 
 
+class ForwardingConnector:
+    """Marks a connector that passes each task on to a server, and calls `task.start` once the server has taken it.
+
+    A `LinkError` before that is the send's own, so the gateway retries, queues or falls back as for a remote agent.
+    """
+
+
 MakeConnector: TypeAlias = Callable[[AgentRecord, HttpClient], Connector]
 """Does no I/O: a connector connects on first use."""

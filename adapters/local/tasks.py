@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from a2a_wire.agent import Stream
-from a2a_wire.errors import Oversized, UnsupportedOperation
+from a2a_wire.errors import LinkError, Oversized, UnsupportedOperation
 from a2a_wire.lifecycle import RESTING, TERMINAL
 from a2a_wire.types import (
     Artifact,
@@ -38,6 +38,8 @@ class LocalTask:
         self.id = str(uuid.uuid4())
         self.context_id = context_id
         """The conversation. The gateway never gives two callers the same one."""
+        self.not_taken: LinkError | None = None
+        """What failed it before it had started."""
         self._limits = limits
         self._status = TaskStatus(state=TaskState.SUBMITTED)
         self._artifacts: dict[str, Artifact] = {}
@@ -46,6 +48,10 @@ class LocalTask:
         self._watchers: set[asyncio.Queue[StatusUpdate | ArtifactUpdate]] = set()
         self._one_question = asyncio.Lock()
         self._question: tuple[Callable[[Message], Any], asyncio.Future[Any]] | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return self._status.state is not TaskState.SUBMITTED
 
     @property
     def has_ended(self) -> bool:

@@ -32,8 +32,9 @@ from gateway.machine.results import results_of
 from gateway.machine.transitions import Gate
 from gateway.runtime.agents import interface_at
 from gateway.runtime.circuit import Circuit
-from gateway.runtime.conversations import Conversations
+from gateway.runtime.conversations import Conversations, url_of
 from gateway.store import accounts, backends, journal
+from gateway.store.earlier_turns import earlier_turns
 from gateway.store.snapshots import Snapshots
 from gateway.user_tokens import UserTokens
 from registry.directory import Registry
@@ -126,12 +127,14 @@ class Calls:
             call.secrets += tuple(about_caller.values())
         user_token = ""
         if record.binding or record.former:
-            user_token = await self._user_tokens.for_task(task, record, action.target.url, refused)
+            user_token = await self._user_tokens.for_task(task, record, url_of(action, record), refused)
         if user_token:
             headers["authorization"] = f"Bearer {user_token}"
             call.secrets += (user_token,)
         if action.is_repeat and action.target.binding != GRPC:  # A balancer may tie each connection to one replica.
             headers["connection"] = "close"
+        if not action.target.url:
+            call.earlier_turns = partial(earlier_turns, self._database, self._snapshots, task, action.agent_id)
         agent = self._connect(record, action)
         if isinstance(request, SendRequest):
             message = request.message
@@ -166,7 +169,7 @@ class Calls:
 
     async def _about_caller(self, record: AgentRecord, task: TaskRecord, action: CallAgent) -> dict[str, str]:
         forwarded = (
-            await self._forwarded.of(task.id, record, action.target.url) if record.settings.forward_headers else {}
+            await self._forwarded.of(task.id, record, url_of(action, record)) if record.settings.forward_headers else {}
         )
         return forwarded | self._statements.headers(record, task.caller)
 

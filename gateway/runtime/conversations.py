@@ -31,7 +31,7 @@ class Conversations:
         conversation = conversation_id(task, record.id)
         headers = {HEADER: conversation}
         if record.header_binding or record.former:
-            headers |= self._registry.conversation_headers(record, action.target.url, conversation)
+            headers |= self._registry.conversation_headers(record, url_of(action, record), conversation)
         if record.sets_cookies:
             sealed = await persist(partial(self._database.read, partial(cookies.read, key=_key(task, action))))
             if line := self._open(sealed).header(now_us()):
@@ -55,6 +55,11 @@ class Conversations:
 
     def _open(self, sealed: bytes | None) -> CookieJar:
         return CookieJar.model_validate_json(self._vault.open(sealed)) if sealed else CookieJar()
+
+
+def url_of(action: CallAgent, record: AgentRecord) -> str:
+    """Where a call's headers go. An agent that the gateway runs itself has no target, and its source may have a URL."""
+    return action.target.url or record.settings.address or ""
 
 
 def _key(task: TaskRecord, action: CallAgent) -> JarKey:

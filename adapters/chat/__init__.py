@@ -1,0 +1,1 @@
+"""An OpenAI-compatible chat endpoint as an agent."""
