@@ -58,7 +58,9 @@ class _HttpTransport(ABC):
         except NOTHING_SENT as error:
             raise NotDelivered(f"The agent could not be reached: {describe_failure(error)}") from None
         except BROKEN as error:
-            raise LinkBroken(f"The connection to the agent broke before it answered: {describe_failure(error)}") from None
+            raise LinkBroken(
+                f"The connection to the agent broke before it answered: {describe_failure(error)}"
+            ) from None
         try:
             if "Set-Cookie" in response.headers:
                 call.cookies = response.cookies

@@ -50,7 +50,9 @@ class ChatEndpoint:
         """Gives the response once the request has been taken. Leaving hangs up, which stops the model."""
         headers = {**headers, "content-type": "application/json", "accept": "text/event-stream"}
         with _as_link_errors():
-            async with await self._http.request("POST", self._completions, headers=headers, body=to_json(body)) as reply:
+            async with await self._http.request(
+                "POST", self._completions, headers=headers, body=to_json(body)
+            ) as reply:
                 if reply.status != 200:
                     raise await _failure(reply)
                 yield reply

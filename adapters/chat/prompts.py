@@ -25,9 +25,9 @@ def check_parts(message: Message) -> None:
 
 def chat_messages(system: str | None, earlier: Sequence[Message], message: Message) -> list[Document]:
     """An earlier turn's links have expired with its task, so those files are only named."""
-    turns = [
-        (each.role, [part if part.url is None else _mention(part) for part in each.parts]) for each in earlier
-    ] + [(Role.USER, message.parts)]
+    turns = [(each.role, [part if part.url is None else _mention(part) for part in each.parts]) for each in earlier] + [
+        (Role.USER, message.parts)
+    ]
     prompt = [{"role": "system", "content": system}] if system else []
     return prompt + [
         {"role": "user" if role is Role.USER else "assistant", "content": _content(parts)} for role, parts in turns

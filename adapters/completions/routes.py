@@ -38,13 +38,15 @@ from registry.records import AgentRecord
 _KEEP_ALIVE_SECONDS = 15
 
 
-@dataclass(frozen=True)
+@dataclass
 class ChatApi:
     resolver: AgentResolver
     store: ChatStore
     limits: RequestLimits
     fingerprint_key: bytes
     base_url: str
+    blocking_calls: int = 0
+    """How many clients wait for a whole reply. A graceful stop gives them time."""
 
     def routes(self) -> list[BaseRoute]:
         return [
@@ -79,7 +81,7 @@ class ChatApi:
                 if request.stream:
                     await events.run(frames, open_within=_KEEP_ALIVE_SECONDS)
                     return
-                response = _json_response(await while_connected(receive, _joined(frames)))
+                response = _json_response(await while_connected(receive, self._whole(frames)))
             except ClientDisconnect:
                 return
             except Exception as error:
@@ -115,6 +117,13 @@ class ChatApi:
             raise
         yield writer.ending(include_usage=request.include_usage) if request.stream else writer.whole()
 
+    async def _whole(self, frames: AsyncGenerator[bytes, None]) -> bytes:
+        self.blocking_calls += 1
+        try:
+            return b"".join([data async for data in frames])
+        finally:
+            self.blocking_calls -= 1
+
     async def _note_end(self, chat: ChatRecord, end: RequestEnd) -> None:
         with contextlib.suppress(StoreUnavailable):
             await self.store.ended(chat, end)
@@ -149,10 +158,6 @@ def _retry_signs(headers: Mapping[str, str]) -> RetrySigns:
 
 def _as_failure(error: Exception, task_id: str = "") -> ChatFailure:
     return error if isinstance(error, ChatFailure) else ChatFailure.of_error(as_a2a_error(error), task_id)
-
-
-async def _joined(frames: AsyncGenerator[bytes, None]) -> bytes:
-    return b"".join([data async for data in frames])
 
 
 def _refusal(failure: ChatFailure) -> Response:

@@ -1,7 +1,10 @@
 """Agents as models, called by the official `openai` client."""
 
 import base64
+import contextlib
+import sqlite3
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import openai
@@ -112,7 +115,7 @@ def test_another_caller_with_the_same_history_cannot_answer_the_question(server,
     assert (chat.say("blue"), chat.task) == ("You chose blue", asked)
 
 
-def test_a_question_is_answered_on_another_node_and_a_retry_outlives_a_crash(start_server, postgres_url, agent):
+def test_a_chat_outlives_one_nodes_crash_and_is_given_time_at_the_others_stop(start_server, postgres_url, agent):
     one, two = start_server(database=postgres_url), start_server(database=postgres_url)
     name, key, word = one.register(agent), one.key(), uuid.uuid4().hex
     chat, slow = Chat(client_of(one, key), name), [user(f"slow {word}")]
@@ -126,6 +129,27 @@ def test_a_question_is_answered_on_another_node_and_a_retry_outlives_a_crash(sta
     retry = {"x-stainless-retry-count": "1"}
     again = chat.client.chat.completions.create(model=name, messages=slow, extra_headers=retry)
     assert (again.choices[0].message.content, len(agent.heard(f"slow {word}"))) == ("before after", 1)
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(chat.say, f"slow last-{word}")
+        agent.wait_to_hear(f"slow last-{word}")
+        two.process.terminate()
+        wait_for(lambda: "Stopping." in two.logs, "the stop to begin")
+        agent.release(f"last-{word}")
+        assert waiting.result() == "before after"
+
+
+def test_a_conversation_is_deleted_with_its_last_task(server, client, name):
+    def rows():
+        with contextlib.closing(sqlite3.connect(server.data_dir / "waybill.db")) as store:
+            return store.execute("SELECT * FROM chats WHERE context_id = ?", [chat.context]).fetchall()
+
+    chat = Chat(client, name)
+    chat.say("private words")
+    assert len(rows()) == 1
+    assert "private" not in str(rows())
+    server.api("DELETE", f"/callers/{server.api('GET', '/me', key=client.api_key)['id']}")
+    assert rows() == []
 
 
 def test_a_retry_after_a_lost_reply_joins_the_task_and_asking_again_does_not(server, agent, name, key):

@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from adapters.completions.routes import ChatApi
 from foundation.api import Endpoint
 from foundation.database import Database
 from foundation.engines import StoreError, is_emptied, postgres_engine, sqlite_engine
 from gateway.core import DELIVERY_SECONDS
 from waybill.assembly.alerts import open_alerts
+from waybill.assembly.chat import chat_api
 from waybill.assembly.connectors import open_local_agents
 from waybill.assembly.gateway import GatewayPart, open_gateway
 from waybill.assembly.mcp import McpPart
@@ -39,6 +41,10 @@ class Parts:
         declared = [*self.trust.endpoints, *self.registry.endpoints, *self.gateway.endpoints]
         return [*declared, openapi_endpoint(declared, self.settings.base_url)]
 
+    @cached_property
+    def chat(self) -> ChatApi:
+        return chat_api(self.settings, self.database, self.trust, self.gateway)
+
     def why_not_ready(self) -> str | None:
         if self.draining:
             return "This node is stopping."
@@ -52,7 +58,7 @@ class Parts:
 
     @property
     def has_blocking_calls(self) -> bool:
-        return self.gateway.gateway.feed.has_blocking_readers or self.mcp.has_tool_calls
+        return self.gateway.gateway.feed.has_blocking_readers or self.mcp.has_tool_calls or self.chat.blocking_calls > 0
 
     async def drain(self, seconds: float = DELIVERY_SECONDS) -> None:
         """Turns not ready, ends the open streams, and hands over the unfinished tasks. See `Gateway.drain`."""

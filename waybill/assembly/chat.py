@@ -1,12 +1,13 @@
 """Builds the routes for chat clients."""
 
-from starlette.routing import BaseRoute
-
 from adapters.completions.routes import ChatApi
 from adapters.completions.store import ChatStore
-from waybill.assembly import Parts
+from foundation.database import Database
+from waybill.assembly.gateway import GatewayPart
+from waybill.assembly.trust import Trust
+from waybill.settings import Settings
 
 
-def chat_routes(parts: Parts) -> list[BaseRoute]:
-    key, store = parts.trust.vault.derive("chat histories"), ChatStore(parts.database)
-    return ChatApi(parts.gateway.directory, store, parts.trust.request_limits, key, parts.settings.base_url).routes()
+def chat_api(settings: Settings, database: Database, trust: Trust, gateway: GatewayPart) -> ChatApi:
+    key = trust.vault.derive("chat histories")
+    return ChatApi(gateway.directory, ChatStore(database), trust.request_limits, key, settings.base_url)

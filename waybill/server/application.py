@@ -17,7 +17,6 @@ from a2a_wire.server import http_routes
 from foundation.api import Problem
 from foundation.database import StoreUnavailable
 from waybill.assembly import Parts
-from waybill.assembly.chat import chat_routes
 from waybill.assembly.console import console_routes
 
 
@@ -55,7 +54,7 @@ def all_routes(parts: Parts) -> list[BaseRoute]:
     return [
         *http_routes(parts.gateway.directory, parts.trust.request_limits),
         *parts.mcp.routes,
-        *chat_routes(parts),
+        *parts.chat.routes(),
         *parts.trust.api.routes(parts.endpoints),
         *console_routes(parts),
         Route("/", index),
