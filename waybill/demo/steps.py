@@ -93,6 +93,7 @@ def _suggest(gateway: DemoGateway, buyer: GatewayClient, best: Enquiry) -> None:
     say(f"The console is at {gateway.url}/console. Sign in with the key in {gateway.folder / ADMIN_KEY}", bold=True)
     say(f"An MCP host connects to {gateway.url}/mcp with the header", bold=True)
     say(f"  Authorization: Bearer {buyer.key}")
+    say(f"A chat client takes {gateway.url}/v1 as its base URL, and that key as its API key.", bold=True)
     say("Ctrl-C stops everything and deletes the data.")
 
 
