@@ -8,7 +8,7 @@ from a2a_wire.errors import LinkBroken, LinkError
 from a2a_wire.types import Message, Part, TaskState
 from adapters.chat.chunks import ChatChunk
 from adapters.chat.endpoint import ChatEndpoint, RequestRefused, chunks_of
-from adapters.chat.prompts import chat_messages, check_parts
+from adapters.chat.prompts import INPUT_MODES, chat_messages, check_parts
 from adapters.excerpts import line
 from adapters.local.cards import local_card
 from adapters.local.connector import ForwardingConnector
@@ -41,7 +41,7 @@ class ChatConnector(ForwardingConnector):
             binding="CHAT",
             description=self._source.description or f"A conversation with the language model {model}.",
             version=model,
-            input_modes=["text/plain", "application/json", "image/png", "image/jpeg", "application/pdf"],
+            input_modes=INPUT_MODES,
         )
 
     async def accept(self, message: Message) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import mimetypes
 from collections.abc import Sequence
 
 from a2a_wire.documents import Document
@@ -11,7 +12,8 @@ from adapters.excerpts import line
 from gateway.answer import media_type_of
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
-_TEXT_TYPES = ("/json", "+json", "/xml", "/yaml", "/toml")
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+INPUT_MODES = ("text/plain", "application/json", *_PICTURES, *_AUDIO_FORMATS, "application/pdf")
 
 
 def check_parts(message: Message) -> None:
@@ -20,6 +22,11 @@ def check_parts(message: Message) -> None:
             raise ContentTypeNotSupported(
                 f"A chat endpoint takes only a picture by its URL, and {_name_of(part)} is not marked as one. "
                 "Send the file's content, or give it a `mediaType` such as image/png."
+            )
+        if part.raw is not None and not (_is_text(_type_of(part)) or _type_of(part) in INPUT_MODES):
+            raise ContentTypeNotSupported(
+                f"A chat endpoint takes text, pictures, WAV, MP3 and PDF, and {_name_of(part)} is "
+                f"{line(_type_of(part), 80)}. Convert it, or give it its right `mediaType`."
             )
 
 
@@ -55,11 +62,15 @@ def _block(part: Part) -> Document:
 def _text_of(part: Part) -> str | None:
     if part.has_data:
         return json.dumps(part.data, ensure_ascii=False)
-    if part.raw is not None and (_type_of(part).startswith("text/") or _type_of(part).endswith(_TEXT_TYPES)):
+    if part.raw is not None and _is_text(_type_of(part)):
         content = base64.b64decode(part.raw)
         encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
         return content.decode(encoding, errors="replace")
     return part.text
+
+
+def _is_text(media_type: str) -> bool:
+    return media_type.startswith("text/") or media_type.endswith(("/json", "+json", "/xml", "+xml", "/yaml", "/toml"))
 
 
 def _mention(part: Part) -> Part:
@@ -71,4 +82,5 @@ def _name_of(part: Part) -> str:
 
 
 def _type_of(part: Part) -> str:
-    return media_type_of(part).partition(";")[0].strip().lower()
+    by_name = None if part.media_type else mimetypes.guess_type("file." + part.filename.rpartition(".")[2])[0]
+    return by_name or media_type_of(part).partition(";")[0].strip().lower()

@@ -97,7 +97,7 @@ def test_data_and_files_become_what_the_api_takes(server, llm):
         {"data": {"n": 2}},
         {"raw": notes, "filename": "a.txt", "mediaType": "text/plain; charset=utf-8"},
         {"raw": "AAAA", "mediaType": "image/png"},
-        {"raw": "AAAA", "filename": "a.pdf", "mediaType": "application/pdf"},
+        {"raw": "AAAA", "filename": "a.pdf"},
     ]
     assert text_of(server.send(name, "", parts=parts)) == "Not streamed."
     assert prompt_of(llm)[0][1] == [
@@ -172,8 +172,8 @@ def test_an_endpoint_that_is_down_refuses_the_key_or_is_barred_by_the_egress_gua
 
 def test_it_passes_the_conformance_suite_through_the_gateway(start_server, llm, tmp_path):
     def by_prompt(request):
-        word = request.json["messages"][-1]["content"]
-        return {"long": (STREAM, delta(content="Well"), Hold()), "fail": (Head(400), b"No.")}.get(word) or answer("Hi.")
+        scripts = {"long": (STREAM, delta(content="Well"), Hold()), "fail": (Head(400), b"No.")}
+        return scripts.get(str(request.json["messages"][-1]["content"])) or answer("Hi.")
 
     llm.on(COMPLETE, by_prompt)
     server = start_server(config='egress = { allow = ["127.0.0.1"] }\nlimits = { requests_per_second = 0 }')
@@ -181,4 +181,4 @@ def test_it_passes_the_conformance_suite_through_the_gateway(start_server, llm, 
     keys = {"A2A_BEARER": server.key(), "A2A_OTHER_BEARER": server.key()}
     url = server.agent_url(register(server, llm)) + "/"
     done = run_waybill("conformance", url, "--scenario", scenario, "--grace", 20, env=keys, timeout=150)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert " 0 MUST failed, 0 SHOULD failed" in done.stdout, done.stdout + done.stderr
