@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 
 class ProbeClient(Protocol):
+    """It must open a connection for each request. A server may drop one after a 5xx without saying so, and the next
+    request on it would be reported as unanswered.
+    """
+
     async def request(
         self, method: str, url: str, *, headers: Mapping[str, str] | None = None, body: bytes | None = None
     ) -> aiohttp.ClientResponse: ...
@@ -43,6 +47,14 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_private(host: str) -> bool:
+    """Whether the host is, by its look, one that an agent should refuse to send a notification to (spec 13.2)."""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".internal"))
 
 
 class WithHeaders:

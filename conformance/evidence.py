@@ -11,7 +11,7 @@ from agent_cards.model import AgentCard
 from agent_cards.reading import Reading
 from conformance.exchange import ProbeExchange, RecordedFrame, WireTranscript
 from conformance.options import Options
-from conformance.protocol import REST, Interface, Op
+from conformance.protocol import REST, Error, Interface, Op
 from conformance.views import ObservedEvent, list_at, text_at
 
 T = TypeVar("T")
@@ -63,6 +63,7 @@ class Probe(Enum):
     SEND_ODD_MEDIA = auto()
     SEND_NO_EXTENSION = auto()
     STREAM_UNDECLARED = auto()
+    PUSH_UNDECLARED = auto()
 
     SEND = auto()
     GET = auto()
@@ -97,6 +98,7 @@ class Probe(Enum):
     PUSH_DELETE = auto()
     PUSH_GET_DELETED = auto()
     PUSH_DELETE_AGAIN = auto()
+    PUSH_GET_DELETED_AGAIN = auto()
     PUSH_KEEP = auto()
 
     LIST = auto()
@@ -177,8 +179,19 @@ class Evidence:
     def task(self, probe: Probe) -> ObservedEvent:
         exchange = self[probe]
         if exchange.task is None:
-            raise Skip(f"{exchange.call.op} gave {exchange.summary} and no task.")
+            raise Skip(f"{exchange.call.op} gave no task: it got {exchange.summary}.")
         return exchange.task
+
+    def lacks_operation(self, exchange: ProbeExchange) -> bool:
+        """Whether the agent says that it has no such operation, or refuses it just as it does a made-up method."""
+        made_up = self.probes.get(Probe.UNKNOWN_METHOD)
+        alike = made_up is not None and made_up.bare_http_error and made_up.status == exchange.status
+        return exchange.unimplemented or (alike and exchange.bare_http_error and not exchange.crashed)
+
+    def skip_if_optional(self, exchange: ProbeExchange) -> None:
+        """0.3 lets an agent leave out resubscribing and each push config method, whatever its card says (11.1.3)."""
+        if self.interface.legacy and (self.lacks_operation(exchange) or exchange.named_as(Error.UNSUPPORTED_OPERATION)):
+            raise Skip(f"The agent does not offer {exchange.call.op}, which is optional in 0.3.")
 
     @property
     def answers(self) -> list[ProbeExchange]:

@@ -70,8 +70,9 @@ class ErrorReply:
         return text_at(self.info, "reason")
 
     def __str__(self) -> str:
-        code = " ".join(str(part) for part in (self.code, self.reason) if part not in (None, "")) or "no code"
-        return f"{code} ({self.message})" if self.message else code
+        code = " ".join(str(part) for part in (self.code, self.reason) if part not in (None, ""))
+        named = f"the error {code}" if code else "an error with no code"
+        return f"{named} ({self.message.rstrip('.')})" if self.message else named
 
 
 @dataclass(eq=False)
@@ -122,7 +123,7 @@ class ProbeExchange(WireTranscript):
         self.begun.set()
         binding, error = self.interface.binding, at(frame.json, "error")
         failed = self.status is not None and not 200 <= self.status < 300
-        if binding == JSONRPC and error is not None:
+        if binding == JSONRPC and (isinstance(error, dict) or (error is not None and not failed)):
             self.refusal = ErrorReply(at(error, "code"), text_at(error, "message"), at(error, "data"))
         elif failed or error is not None:
             # Once a stream has begun, the status is 200 and only the body can say which error it is.
@@ -190,6 +191,13 @@ class ProbeExchange(WireTranscript):
         codes = (-32603, 500, 502, 503, 504, "INTERNAL", "UNKNOWN", "UNAVAILABLE")
         return self.refusal is not None and self.refusal.code in codes
 
+    @property
+    def bare_http_error(self) -> bool:
+        """Refused with an HTTP status and no error of the binding's, as a web framework or a proxy does."""
+        if self.status is None or 200 <= self.status < 300:
+            return False
+        return not any(isinstance(at(frame.json, "error"), dict) for frame in self.frames)
+
     def named_as(self, *errors: Error) -> bool:
         """Whether this is unmistakably one of the errors, by its JSON-RPC code or its reason."""
         refusal = self.refusal
@@ -224,9 +232,22 @@ class ProbeExchange(WireTranscript):
     @property
     def summary(self) -> str:
         """What came back, to finish the sentence "got …"."""
+        if self.bare_http_error:
+            return f"HTTP {self.status} with no {'JSON-RPC' if self.interface.binding == JSONRPC else 'A2A'} error"
         if self.refusal and not self.accepted:
-            return f"the error {self.refusal}"
-        return f"a task that is {self.task.state_word}" if self.task else "a success"
+            return str(self.refusal)
+        if self.task:
+            return f"a task that is {self.task.state_word}"
+        if self.events:
+            return self.events[0].described
+        if self.results:
+            return "a successful reply"
+        return "a reply that cannot be read" if self.frames else "an empty reply" if self.ended else "no answer"
+
+    @property
+    def subject(self) -> str:
+        """What was sent, to begin a sentence."""
+        return "The request" if self.call.body else self.call.op.value
 
 
 def _events(op: Op, result: Any) -> list[ObservedEvent]:

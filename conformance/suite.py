@@ -1,6 +1,7 @@
 """A whole run: find the card, probe each interface, judge, report."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -12,7 +13,7 @@ from agent_cards.model import AgentCard
 from conformance.checks import CHECKS, matching
 from conformance.checks.check import Check, Needs
 from conformance.clients import ProbeClients, host_of, is_loopback
-from conformance.evidence import AgentEvidence, CardCopy, Evidence
+from conformance.evidence import AgentEvidence, CardCopy, Evidence, Probe
 from conformance.options import Options
 from conformance.probes.card import CardFinder
 from conformance.probes.plan import run_probes
@@ -20,9 +21,9 @@ from conformance.probes.receiver import open_receiver
 from conformance.probes.session import ProbeSession
 from conformance.protocol import BINDINGS, Interface
 from conformance.redaction import Secrets
-from conformance.report import CannotRun, ConformanceReport
+from conformance.report import CannotRun, ConformanceReport, RunError
 from conformance.transport.interface import InterfaceClient
-from conformance.verdicts import labels, result_of
+from conformance.verdicts import TRANSCRIPT_CHARACTERS, labels, result_of
 
 _MAX_INTERFACES: Final = 12
 _JUDGED_AS: Final = {"1.0": "1.0", "0.3": "0.3", "0.2": "0.3"}
@@ -36,22 +37,9 @@ async def judge(
 ) -> ConformanceReport:
     """Judges the agent at a URL (its card's, or one that the card is below), or the one that a card describes.
 
-    Raises CannotRun if nothing could be judged.
+    Raises CannotRun for a check that does not exist. Whatever else stops the run is the report's `error`.
     """
-    secrets = Secrets()
-    try:
-        return await _judge(source, callers, options or Options(), progress, secrets)
-    except CannotRun as error:
-        raise CannotRun(secrets.clean(str(error))) from None
-
-
-async def _judge(
-    source: str | bytes | Mapping[str, Any],
-    callers: ProbeClients,
-    options: Options,
-    progress: Callable[[int, int], None],
-    secrets: Secrets,
-) -> ConformanceReport:
+    options, secrets = options or Options(), Secrets()
     started_at, clock = datetime.now(UTC), time.monotonic()
     chosen = {check.id for pattern in options.only for check in _named(pattern)}
     checks = [check for check in CHECKS if check.id in chosen or not chosen]
@@ -59,29 +47,54 @@ async def _judge(
     needs = max(check.needs for check in checks)
     options = options.model_copy(update={"read_only": options.read_only or needs < Needs.MESSAGES})
 
-    agent = AgentEvidence(await CardFinder(callers, secrets, options.timeout).find(source))
-    card = next((copy.reading.card for copy in agent.cards if copy.reading.card), None)
-    notes = []
-    if card is None:
-        notes.append("The card cannot be used, so no interface was judged.")
-    elif needs > Needs.CARD:
-        notes += await _gather(agent, card, callers, options, progress, secrets)
+    agent, card, error = AgentEvidence([]), None, None
+    notes: list[str] = []
+    try:
+        agent.cards = await CardFinder(callers, secrets, options.timeout).find(source)
+        card = next((copy.reading.card for copy in agent.cards if copy.reading.card), None)
+        if card and needs > Needs.CARD:
+            notes = await _gather(agent, card, callers, options, progress, secrets)
+    except CannotRun as reason:
+        request, reply = (secrets.clean(text, TRANSCRIPT_CHARACTERS) for text in (reason.request, reason.reply))
+        error = RunError(detail=secrets.clean(str(reason)), request=request, reply=reply)
 
     # Long replies take a while to judge, and the suite may be running inside a server.
-    results = await asyncio.to_thread(list, (result_of(each, agent, secrets, waivers.get(each.id)) for each in checks))
+    judging = (result_of(each, agent, secrets, waivers.get(each.id)) for each in checks if agent.cards)
+    results = await asyncio.to_thread(list, judging)
     sent = [each for seen in agent.interfaces for each in seen.log if each.call.message]
+    address = agent.cards[0].url if agent.cards else source
+    partial = _why_partial(agent, card, options)
     return ConformanceReport(
         agent=secrets.clean(card.name if card else "An agent with no usable card", 200),
-        source=secrets.clean((agent.cards[0].url or "a given card").partition("?")[0]),
+        source=secrets.clean(_without_secrets(address) if isinstance(address, str) else "a given card"),
         started_at=started_at,
         seconds=round(time.monotonic() - clock, 2),
         read_only=options.read_only,
         interfaces=[secrets.clean(label) for label in labels(agent)],
         messages_sent=len(sent),
         messages_accepted=sum(each.accepted for each in sent),
+        error=error,
+        partial_reason=partial and secrets.clean(partial),
         notes=[secrets.clean(note) for note in dict.fromkeys(notes)],
         checks=results,
     )
+
+
+def _without_secrets(url: str) -> str:
+    return re.sub("//[^/]*@", "//", url).partition("?")[0]
+
+
+def _why_partial(agent: AgentEvidence, card: AgentCard | None, options: Options) -> str | None:
+    if card is None:
+        return "The card cannot be used, so no interface was judged."
+    if options.only:
+        return "Only the chosen checks were run."
+    if options.read_only:
+        return "No message was sent, so the checks that need one were skipped."
+    for seen in agent.interfaces:
+        if reason := seen.stopped or seen.omitted.get(Probe.SEND):
+            return f"{seen.interface.dialect}: {reason}"
+    return None
 
 
 def _named(pattern: str) -> list[Check]:
@@ -129,7 +142,8 @@ async def _gather(
             notes.append(f"These tasks could not be canceled, and may still be running: {', '.join(left)}.")
 
     if not any(seen.usable for seen in agent.interfaces):
-        raise CannotRun(agent.interfaces[0].stopped)
+        first = agent.interfaces[0]
+        raise CannotRun(first.stopped, first.log[0].request, first.log[0].reply)
     notes += [f"{seen.interface.dialect}: {seen.stopped}" for seen in agent.interfaces if seen.stopped]
     if any(each.call.message and not each.answered for seen in agent.interfaces for each in seen.log):
         notes.append("A message got no answer in time. If it started a task, that task may still be running.")

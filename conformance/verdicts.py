@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from conformance.causes import shared_cause
 from conformance.checks import ACROSS_INTERFACES, OF_EACH_INTERFACE
 from conformance.checks.check import Check, Fail, Needs
 from conformance.evidence import AgentEvidence, Evidence, Skip
+from conformance.exchange import ProbeExchange
 from conformance.redaction import Secrets
 from conformance.report import CheckResult, CheckVerdict, InterfaceResult
 
-_TRANSCRIPT_CHARACTERS = 3000
+TRANSCRIPT_CHARACTERS = 3000
 
 
 def labels(agent: AgentEvidence) -> list[str]:
@@ -23,27 +25,18 @@ def labels(agent: AgentEvidence) -> list[str]:
 
 def result_of(check: Check, agent: AgentEvidence, secrets: Secrets, waiver: str | None) -> CheckResult:
     outcomes = list(_outcomes(check, agent, secrets))
-    found = {outcome.verdict for outcome in outcomes}
-    verdict = next((each for each in (CheckVerdict.FAIL, CheckVerdict.PASS) if each in found), CheckVerdict.SKIP)
-    deciding = [outcome for outcome in outcomes if outcome.verdict is verdict]
-    if not outcomes:
-        detail = "This is a rule of another version or binding than those judged."
-    elif verdict is CheckVerdict.SKIP:
-        detail = deciding[0].detail
-    else:
-        where = ", ".join(outcome.interface for outcome in deciding)
-        detail = f"{where}: {deciding[0].detail}" if verdict is CheckVerdict.FAIL else f"Passed: {where}."
+    failed = any(outcome.verdict is CheckVerdict.FAIL for outcome in outcomes)
     return CheckResult(
         id=check.id,
         level=check.level,
         section=check.cited,
-        verdict=verdict,
-        detail=detail,
+        verdict=CheckVerdict.SKIP,
+        detail="",
         requirement=check.requirement,
         fix=check.fix,
-        waiver=secrets.clean(waiver) if waiver is not None and verdict is CheckVerdict.FAIL else None,
-        outcomes=outcomes,
-    )
+        waiver=secrets.clean(waiver) if waiver is not None and failed else None,
+        outcomes=[],
+    ).with_outcomes(outcomes)
 
 
 def _outcomes(check: Check, agent: AgentEvidence, secrets: Secrets) -> Iterator[InterfaceResult]:
@@ -72,12 +65,21 @@ def _outcome(
         )
     except Fail as fail:
         request, reply = (fail.transcript.request, fail.transcript.reply) if fail.transcript else ("", "")
+        exchange = fail.transcript if isinstance(fail.transcript, ProbeExchange) else None
         return InterfaceResult(
             interface=label,
             section=section,
             verdict=CheckVerdict.FAIL,
             detail=secrets.clean(str(fail)),
-            request=secrets.clean(request, _TRANSCRIPT_CHARACTERS),
-            reply=secrets.clean(reply, _TRANSCRIPT_CHARACTERS),
+            request=secrets.clean(request, TRANSCRIPT_CHARACTERS),
+            reply=secrets.clean(reply, TRANSCRIPT_CHARACTERS),
+            cause=shared_cause(check, exchange) if exchange else None,
+            needs_messages=exchange is not None and _follows_a_message(exchange, subject),
         )
     return InterfaceResult(interface=label, section=section, verdict=CheckVerdict.PASS)
+
+
+def _follows_a_message(exchange: ProbeExchange, subject: AgentEvidence | Evidence) -> bool:
+    interfaces = subject.interfaces if isinstance(subject, AgentEvidence) else [subject]
+    log = next((seen.log for seen in interfaces if exchange in seen.log), [exchange])
+    return any(each.call.message for each in log[: log.index(exchange) + 1])

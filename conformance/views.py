@@ -53,6 +53,12 @@ class ObservedEvent:
     body: Any
 
     @property
+    def described(self) -> str:
+        return {"statusUpdate": "a status update", "artifactUpdate": "an artifact update"}.get(
+            self.kind, f"a {self.kind}"
+        )
+
+    @property
     def task_id(self) -> str:
         return text_at(self.body, "id" if self.kind == "task" else "taskId")
 

@@ -13,6 +13,8 @@ class StoredRun(NamedTuple):
     started_at: int
     outcome: bytes | None
     """JSON. None while the run lasts, or if its node died."""
+    judged: bytes | None
+    """The outcome of the last run that gave a verdict."""
 
 
 class ConformanceStore:
@@ -21,7 +23,7 @@ class ConformanceStore:
 
     async def latest(self, agent_id: str) -> StoredRun | None:
         columns = conformance_runs.c
-        query = select(columns.started_at, columns.outcome).where(columns.agent_id == agent_id)
+        query = select(columns.started_at, columns.outcome, columns.judged).where(columns.agent_id == agent_id)
         row = await self._database.read(lambda connection: connection.execute(query).first())
         return StoredRun(*row) if row else None
 
@@ -35,7 +37,7 @@ class ConformanceStore:
         started_at: int | None = await self._database.write(lambda connection: connection.scalar(taken))
         return started_at
 
-    async def finish(self, agent_id: str, started_at: int, outcome: bytes) -> None:
+    async def finish(self, agent_id: str, started_at: int, outcome: bytes, *, judged: bool) -> None:
         this = (conformance_runs.c.agent_id == agent_id) & (conformance_runs.c.started_at == started_at)
-        save = update(conformance_runs).where(this).values(outcome=outcome)
+        save = update(conformance_runs).where(this).values(outcome=outcome, **({"judged": outcome} if judged else {}))
         await self._database.write(lambda connection: connection.execute(save).close())

@@ -97,9 +97,11 @@ class ConformanceResult(FrozenModel):
 
     passed: bool
     failed: tuple[str, ...] = ()
-    """The ids of the MUST checks that failed."""
+    """The ids of the MUST checks that failed, in this run or an earlier one, and have not passed since."""
     read_only: bool = False
     """No message was sent, so most checks were skipped."""
+    partial: bool = False
+    """The run left checks out. Results from before this field have only `read_only`."""
     version: int
     """The version of the card that was serving."""
     ran_at: int

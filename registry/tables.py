@@ -60,6 +60,7 @@ conformance_runs = Table(
     Column("agent_id", String(32), primary_key=True),
     Column("started_at", BigInteger, nullable=False),
     Column("outcome", LargeBinary),  # NULL while the run lasts.
+    Column("judged", LargeBinary),  # The outcome of the last run that gave a verdict.
 )
 
 signing_keys = Table(

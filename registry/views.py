@@ -54,6 +54,8 @@ class ConformanceView(ApiModel):
     passed: bool
     failed: list[str]
     read_only: bool
+    partial: bool
+    """The run left checks out, as a read-only one does."""
     card_version: int
     ran_at: datetime
 
@@ -215,6 +217,7 @@ def conformance_view(record: AgentRecord) -> ConformanceView | None:
         passed=verdict.passed,
         failed=list(verdict.failed),
         read_only=verdict.read_only,
+        partial=verdict.partial or verdict.read_only,
         card_version=verdict.version,
         ran_at=to_time(verdict.ran_at),
     )

@@ -1,9 +1,10 @@
 """What the card declares against what the agent does."""
 
 from agent_cards.reading import read_card
+from conformance.checks.card import is_fault
 from conformance.checks.check import Needs, expect, expect_success, must, require, should
 from conformance.evidence import Evidence, Probe, Skip
-from conformance.protocol import GRPC, Error, WireFormat
+from conformance.protocol import GRPC, Error, Op, WireFormat
 from conformance.views import text_at
 
 PUSH_ON_UNKNOWN_TASK = (
@@ -12,6 +13,13 @@ PUSH_ON_UNKNOWN_TASK = (
     Probe.PUSH_DELETE_UNKNOWN,
     Probe.PUSH_CREATE_UNKNOWN,
 )
+
+
+def _expect_refused(seen: Evidence, error: Error, *probes: Probe) -> None:
+    """TaskNotFoundError is just as right for a task that does not exist, so such replies are not judged."""
+    replies = [each for each in seen.any_of(*probes) if not each.refused_with(Error.TASK_NOT_FOUND)]
+    for each in seen.some(replies, "The agent looked for the task before the capability, and found none."):
+        expect(each, error)
 
 
 def only_if(declared: bool | None, wanted: bool, capability: str) -> None:
@@ -44,23 +52,23 @@ def streaming(seen: Evidence) -> None:
 )
 def no_streaming(seen: Evidence) -> None:
     only_if(seen.card.capabilities.streaming, False, "streaming")
-    for each in seen.any_of(Probe.SUBSCRIBE_UNKNOWN, Probe.STREAM_UNDECLARED):
-        expect(each, Error.UNSUPPORTED_OPERATION)
+    _expect_refused(seen, Error.UNSUPPORTED_OPERATION, Probe.SUBSCRIBE_UNKNOWN, Probe.STREAM_UNDECLARED)
 
 
 @must(
     "capability.push",
     ("3.1.7", "11.1.3"),
-    "An agent that declares push notifications has their operations.",
+    "An agent that declares push notifications has their operations; in 0.3, at least the one that sets a config.",
     fix="Implement the four operations, or set capabilities.pushNotifications to false.",
     needs=Needs.READ_ONLY,
 )
 def push(seen: Evidence) -> None:
     only_if(seen.card.capabilities.push_notifications, True, "push notifications")
     for each in seen.any_of(*PUSH_ON_UNKNOWN_TASK):
-        missing = each.unimplemented or each.named_as(
-            Error.PUSH_NOTIFICATION_NOT_SUPPORTED, Error.UNSUPPORTED_OPERATION
-        )
+        # 0.3 makes each method optional (11.1.3), but without the one that sets a config there is no push at all.
+        needed = not seen.interface.legacy or each.call.op is Op.PUSH_CREATE
+        absent = each.unimplemented or each.named_as(Error.UNSUPPORTED_OPERATION)
+        missing = (needed and absent) or each.named_as(Error.PUSH_NOTIFICATION_NOT_SUPPORTED)
         require(not missing, f"The card declares push notifications, but {each.call.op} got {each.summary}.", each)
 
 
@@ -73,8 +81,7 @@ def push(seen: Evidence) -> None:
 )
 def no_push(seen: Evidence) -> None:
     only_if(seen.card.capabilities.push_notifications, False, "push notifications")
-    for each in seen.any_of(*PUSH_ON_UNKNOWN_TASK):
-        expect(each, Error.PUSH_NOTIFICATION_NOT_SUPPORTED)
+    _expect_refused(seen, Error.PUSH_NOTIFICATION_NOT_SUPPORTED, *PUSH_ON_UNKNOWN_TASK, Probe.PUSH_UNDECLARED)
 
 
 @must(
@@ -87,7 +94,7 @@ def no_push(seen: Evidence) -> None:
 def extended_card(seen: Evidence) -> None:
     only_if(seen.card.capabilities.extended_agent_card, True, "an extended card")
     reply = seen[Probe.EXTENDED_CARD]
-    if reply.denied:
+    if reply.rejected_caller:
         raise Skip("The extended card is not open to this caller.")
     if reply.refused_with(Error.EXTENDED_AGENT_CARD_NOT_CONFIGURED):
         return
@@ -96,7 +103,7 @@ def extended_card(seen: Evidence) -> None:
     # Protobuf drops empty fields, and 0.3's proto card has a shape of its own.
     if seen.interface.binding != GRPC and seen.interface.encoding is not WireFormat.V03_PROTO:
         for problem in read_card(reply.result).problems:
-            require(problem.advice, f"In the extended card, {problem.path}: {problem.message}.", reply)
+            require(not is_fault(problem), f"In the extended card, {problem.path} {problem.message}.", reply)
 
 
 @must(
@@ -130,4 +137,4 @@ def required_extension(seen: Evidence) -> None:
 )
 def unknown_extension(seen: Evidence) -> None:
     plain, extended = seen[Probe.GET_UNKNOWN], seen[Probe.UNKNOWN_EXTENSION]
-    require(plain.outcome == extended.outcome, f"Declaring one turned the reply into {extended.summary}.", extended)
+    require(plain.outcome == extended.outcome, f"An unknown extension drew {extended.summary}.", extended)

@@ -9,6 +9,7 @@ from joserfc.errors import JoseError
 from joserfc.util import urlsafe_b64encode
 
 from agent_cards.canonical import spec_form
+from agent_cards.reading import CardProblem
 from agent_cards.signatures import SignatureStatus, verify_card
 from conformance.checks.check import Fail, Needs, must, require, should
 from conformance.evidence import AgentEvidence, CardCopy, Skip
@@ -30,9 +31,20 @@ def _declared(agent: AgentEvidence) -> Iterator[tuple[CardCopy, Any]]:
 
 
 def _signed(agent: AgentEvidence) -> list[CardCopy]:
-    if copies := [copy for copy in agent.cards if copy.signature_headers]:
-        return copies
-    raise Skip("The card is not signed, which it need not be.")
+    """The signed copies that are written for 1.0. Version 0.3 says neither what is signed nor how keys are named."""
+    copies = [copy for copy in agent.cards if list_at(copy.reading.document, "supportedInterfaces")]
+    if signed := [copy for copy in copies if copy.signature_headers]:
+        return signed
+    raise Skip("The card for 1.0 is not signed, which it need not be.")
+
+
+def _is_about_a_media_type(problem: CardProblem) -> bool:
+    return "is not a media type" in problem.message
+
+
+def is_fault(problem: CardProblem) -> bool:
+    """Whether the problem breaks a MUST. The spec calls modes media types, but demands only that they be strings."""
+    return not (problem.advice or _is_about_a_media_type(problem))
 
 
 @must(
@@ -46,9 +58,22 @@ def valid(agent: AgentEvidence) -> None:
     for copy in agent.cards:
         for frame in copy.page.frames:
             require(not frame.problem, f"The card is not JSON: {frame.problem}.", copy.page)
-        faults = [f"{each.path} {each.message}" for each in copy.reading.problems if not each.advice]
+        faults = [f"{each.path} {each.message}" for each in copy.reading.problems if is_fault(each)]
         more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""
-        require(not faults, f"{'. '.join(faults[:3])}{more}.", copy.page)
+        require(not faults, f"In the card, {'. '.join(faults[:3])}{more}.", copy.page)
+
+
+@should(
+    "card.media-types",
+    ("4.4.1", "5.5"),
+    "The card's input and output modes are media types.",
+    fix='Write "text/plain", not "text".',
+    needs=Needs.CARD,
+)
+def media_types(agent: AgentEvidence) -> None:
+    for copy in agent.cards:
+        for problem in filter(_is_about_a_media_type, copy.reading.problems):
+            raise Fail(f"In the card, {problem.path} {problem.message}.", copy.page)
 
 
 @should(
@@ -133,7 +158,7 @@ def etag(agent: AgentEvidence) -> None:
 
 @must(
     "signature.header",
-    ("8.4.2", "5.5.6"),
+    ("8.4.2", None),
     "A signature's protected header is base64url JSON with alg and kid.",
     fix="Put alg and kid in the protected header.",
     needs=Needs.CARD,
@@ -160,7 +185,7 @@ def signature_type(agent: AgentEvidence) -> None:
 
 @must(
     "signature.verifies",
-    ("8.4.2", "5.5.6"),
+    ("8.4.2", None),
     "The card's signature matches its content, under the key that it names.",
     fix="Sign the card as it is served, and again after every change.",
     needs=Needs.CARD,
@@ -170,7 +195,10 @@ def verifies(agent: AgentEvidence) -> None:
         found = verify_card(copy.reading.document, copy.keys)
         if found.status is SignatureStatus.UNTRUSTED:
             raise Skip("The signing key is in no key set that could be fetched.")
-        require(found.status is SignatureStatus.VERIFIED, f"It does not verify: {found.detail}.", copy.page)
+        algorithms = {text_at(header, "alg") for header in copy.signature_headers}
+        if all(name.startswith("HS") for name in algorithms):
+            raise Skip("The card is signed with a shared secret, which the suite does not have.")
+        require(found.status is SignatureStatus.VERIFIED, f"The signature does not verify: {found.detail}.", copy.page)
 
 
 @must(

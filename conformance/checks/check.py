@@ -77,13 +77,14 @@ def require(holds: object, detail: str, transcript: WireTranscript | None = None
         raise Fail(detail, transcript)
 
 
-def expect(exchange: ProbeExchange, *errors: Error) -> None:
-    """Requires that the call was refused with one of the errors. A failure's text names the first."""
+def expect(exchange: ProbeExchange, *errors: Error, sent: str = "") -> None:
+    """Requires that the call was refused with one of the errors. A failure names the first, and what was `sent`."""
     wanted = errors[0].name
     if exchange.interface.encoding is not WireFormat.V03_PROTO:
         wanted += f" ({errors[0].code_in(exchange.interface.binding)})"
-    require(exchange.refused_with(*errors), f"Expected {wanted}, got {exchange.summary}.", exchange)
+    detail = f"{sent or exchange.subject} got {exchange.summary}, not {wanted}."
+    require(exchange.refused_with(*errors), detail, exchange)
 
 
 def expect_success(exchange: ProbeExchange) -> None:
-    require(exchange.accepted, f"{exchange.call.op} gave {exchange.summary}.", exchange)
+    require(exchange.accepted, f"{exchange.subject} got {exchange.summary}.", exchange)

@@ -35,8 +35,9 @@ def form(seen: Evidence) -> None:
     for each, refusal in _refusals(seen.answers):
         error = at(each.frames[-1].json, "error") if each.frames else None
         if binding != GRPC:
-            require(type(at(error, "code")) is int, "error.code is not an integer.", each)
-            require(at(error, "code") == refusal.code, f"error.code is not the HTTP status, {refusal.code}.", each)
+            require(isinstance(error, dict), "The reply has no error object.", each)
+            require(type(at(error, "code")) is int, "The error's code is not an integer.", each)
+            require(at(error, "code") == refusal.code, f"The error's code is not the status, {refusal.code}.", each)
         require(refusal.message if binding == GRPC else text_at(error, "message"), "The error has no message.", each)
 
 
@@ -51,17 +52,17 @@ def form(seen: Evidence) -> None:
 def details(seen: Evidence) -> None:
     for each, refusal in _refusals([each for each in seen.answers if each.refusal and each.refusal.details]):
         typed = isinstance(refusal.details, list) and all(text_at(detail, "@type") for detail in refusal.details)
-        require(typed, "The details are not a list of objects with an @type.", each)
+        require(typed, "The error's details are not a list of objects with an @type.", each)
 
 
 def _named(seen: Evidence) -> None:
     a2a = [error for error in Error if error.is_a2a]
     # A bare 400 could be a mere validation error, so only the probes that call for an A2A error count.
     for each, refusal in _refusals([each for each in seen.any_of(*_A2A_ERRORS) if each.refused_with(*a2a)]):
-        require(refusal.info, f"The error {refusal} has no google.rpc.ErrorInfo.", each)
+        require(refusal.info, f"There is no google.rpc.ErrorInfo in {refusal}.", each)
         domain = text_at(refusal.info, "domain")
         require(domain == ERROR_DOMAIN, f"The ErrorInfo's domain is {domain!r}, not {ERROR_DOMAIN!r}.", each)
-        require(refusal.reason in Error.__members__, f"{refusal.reason!r} names no A2A error.", each)
+        require(refusal.reason in Error.__members__, f"The reason {refusal.reason!r} names no A2A error.", each)
 
 
 @must(
@@ -111,10 +112,11 @@ def codes(seen: Evidence) -> None:
 )
 def names_parameter(seen: Evidence) -> None:
     refused = [each for each in seen.any_of(Probe.LIST_BAD_SIZE, Probe.SEND_EMPTY) if not each.unimplemented]
+    refused = [each for each in refused if not (each.bare_http_error or each.named_as(Error.UNSUPPORTED_OPERATION))]
     for each, refusal in _refusals(refused):
         name, word = ("parts", "part") if each.call.op.sends else ("pageSize", "size")
         said = f"{refusal.message} {json.dumps(refusal.details)}".lower()
-        require(word in said, f"The error {refusal} does not mention {name}.", each)
+        require(word in said, f"There is no mention of {name} in {refusal}.", each)
 
 
 @must(
@@ -125,7 +127,7 @@ def names_parameter(seen: Evidence) -> None:
     needs=Needs.READ_ONLY,
 )
 def unsupported(seen: Evidence) -> None:
-    expect(seen[Probe.VERSION_UNKNOWN], Error.VERSION_NOT_SUPPORTED)
+    expect(seen[Probe.VERSION_UNKNOWN], Error.VERSION_NOT_SUPPORTED, sent="Version 99.0")
 
 
 @must(
@@ -150,6 +152,6 @@ def patch(seen: Evidence) -> None:
 )
 def default(seen: Evidence) -> None:
     plain, bare = seen[Probe.GET_UNKNOWN], seen[Probe.VERSION_ABSENT]
-    if plain.refusal is None or (seen.interface.binding == REST and not plain.refusal.reason):
+    if not plain.named_as(Error.TASK_NOT_FOUND):
         raise Skip("The agent's answer for an unknown task cannot be told from a refusal of the version.")
-    require(plain.outcome != bare.outcome, f"It was served as 1.0, and got {bare.summary}.", bare)
+    require(plain.outcome != bare.outcome, f"A request with no version was served as 1.0: it got {bare.summary}.", bare)

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from conformance.checks.check import Needs, expect, expect_success, must, require
+from conformance.checks.check import Needs, expect, expect_success, must, require, should
 from conformance.evidence import Evidence, Probe, Skip
 from conformance.exchange import ProbeExchange
 from conformance.protocol import JSONRPC, REST, Error, Op
@@ -12,7 +12,7 @@ from conformance.views import at, text_at
 def _pages(seen: Evidence) -> list[ProbeExchange]:
     if pages := [each for each in seen.log if each.call.op is Op.LIST and each.results]:
         return pages
-    raise Skip(f"ListTasks gave {seen[Probe.LIST].summary}.")
+    raise Skip(f"ListTasks got {seen[Probe.LIST].summary}.")
 
 
 def _page(seen: Evidence, probe: Probe) -> ProbeExchange:
@@ -90,7 +90,7 @@ def paging(seen: Evidence) -> None:
     if len(whole) != 2:
         raise Skip("The context did not hold exactly the suite's two tasks.")
     first = _page(seen, Probe.LIST_FIRST_PAGE)
-    require(len(first.events) <= 1, f"pageSize 1 gave {len(first.events)} tasks.", first)
+    require(len(first.events) <= 1, f"A pageSize of 1 gave {len(first.events)} tasks.", first)
     require(text_at(first.result, "nextPageToken"), "There is another task, but no nextPageToken.", first)
     second = _page(seen, Probe.LIST_NEXT_PAGE)
     require(sorted(_ids(first) + _ids(second)) == sorted(whole), "The two pages do not add up to the list.", second)
@@ -101,13 +101,22 @@ def paging(seen: Evidence) -> None:
     "list.artifacts",
     ("3.1.4", None),
     "A listed task has an artifacts field only with includeArtifacts.",
-    fix="Leave the field out altogether unless includeArtifacts is true, and fill it when it is.",
+    fix="Leave the field out altogether unless includeArtifacts is true.",
 )
 def artifacts(seen: Evidence) -> None:
-    for page in _pages(seen):
+    for page in seen.some((page for page in _pages(seen) if page.events), "No task was listed."):
         for task in page.events:
             present = isinstance(task.body, dict) and "artifacts" in task.body
             require(page.call.params.get("includeArtifacts") or not present, "Artifacts came unasked.", page)
+
+
+@should(
+    "list.artifacts-included",
+    ("3.1.4", None),
+    "With includeArtifacts, a listed task has its artifacts.",
+    fix="Fill the artifacts field when includeArtifacts is true.",
+)
+def artifacts_included(seen: Evidence) -> None:
     stored, page = seen.task(Probe.GET), _page(seen, Probe.LIST_ARTIFACTS)
     listed = [task for task in page.events if task.task_id == stored.task_id and stored.artifacts]
     for task in seen.some(listed, "No listed task had an artifact."):
@@ -123,4 +132,4 @@ def artifacts(seen: Evidence) -> None:
 )
 def validation(seen: Evidence) -> None:
     _pages(seen)
-    expect(seen[Probe.LIST_BAD_SIZE], Error.INVALID_PARAMS, Error.INVALID_REQUEST)
+    expect(seen[Probe.LIST_BAD_SIZE], Error.INVALID_PARAMS, Error.INVALID_REQUEST, sent="A pageSize of -1")

@@ -4,13 +4,14 @@ from conformance.checks.check import Fail, expect, expect_success, must, require
 from conformance.evidence import Evidence, Probe, Skip
 from conformance.exchange import ProbeExchange
 from conformance.protocol import Error, Op
-from conformance.views import text_at
+from conformance.views import ObservedEvent, text_at
 
 _NO_DIRECT_REPLY = "The agent never answered with a bare message. Give the scenario a `direct` prompt if it can."
 
 
-def _refused(reply: ProbeExchange, what: str) -> None:
-    require(not reply.accepted and not reply.crashed, f"{what} got {reply.summary}.", reply)
+def _direct_replies(seen: Evidence) -> list[tuple[ProbeExchange, ObservedEvent]]:
+    first = ((each, each.events[0]) for each in seen.log if each.call.op.sends and each.events)
+    return seen.some((pair for pair in first if pair[1].kind == "message"), _NO_DIRECT_REPLY)
 
 
 @must(
@@ -23,9 +24,9 @@ def reply(seen: Evidence) -> None:
     sent = seen[Probe.SEND]
     unwanted = (Error.CONTENT_TYPE_NOT_SUPPORTED, Error.INVALID_PARAMS)
     if sent.denied or sent.refused_with(*unwanted):
-        raise Skip(f"The agent did not take the prompt: {sent.refusal}. Try another --prompt.")
+        raise Skip(f"The agent refused the prompt: it got {sent.summary}. Try another --prompt.")
     expect_success(sent)
-    require(sent.events and sent.events[0].kind in ("task", "message"), "The result is no task or message.", sent)
+    require(sent.events and sent.events[0].kind in ("task", "message"), "The result holds no task or message.", sent)
 
 
 @must(
@@ -72,14 +73,12 @@ def immediately(seen: Evidence) -> None:
 
 @must(
     "send.validation",
-    ("3.3.2, 5.7", "10.2"),
+    ("3.3.2, 5.7", None),
     "A message with no parts is refused as invalid.",
     fix="Validate the message before starting a task: parts needs at least one element.",
 )
 def validation(seen: Evidence) -> None:
-    if seen.interface.legacy and seen[Probe.SEND_EMPTY].accepted:
-        raise Skip("The agent took a message with no parts, which 0.3's schema allows.")
-    expect(seen[Probe.SEND_EMPTY], Error.INVALID_PARAMS, Error.INVALID_REQUEST)
+    expect(seen[Probe.SEND_EMPTY], Error.INVALID_PARAMS, Error.INVALID_REQUEST, sent="A message with no parts")
 
 
 @must(
@@ -89,12 +88,12 @@ def validation(seen: Evidence) -> None:
     fix="Look the task up when a message names one. Only the server chooses task ids.",
 )
 def unknown_task(seen: Evidence) -> None:
-    expect(seen[Probe.SEND_UNKNOWN_TASK], Error.TASK_NOT_FOUND)
+    expect(seen[Probe.SEND_UNKNOWN_TASK], Error.TASK_NOT_FOUND, sent="A message to an unknown task")
 
 
 @must(
     "send.finished-task",
-    ("3.1.1", "6.1"),
+    ("3.1.1", "7.1"),
     "A message to a task that has ended is refused; in 1.0, with UnsupportedOperationError.",
     fix="Refuse it. The caller can go on with a new task in the same context.",
 )
@@ -102,14 +101,14 @@ def finished_task(seen: Evidence) -> None:
     sent = seen[Probe.SEND_FINISHED]
     seen.task(Probe.GET)  # An agent that has purged the task may say so instead.
     if seen.interface.legacy:
-        _refused(sent, "A message to a finished task")
+        require(not sent.accepted, f"A message to a finished task got {sent.summary}, not an error.", sent)
     else:
-        expect(sent, Error.UNSUPPORTED_OPERATION)
+        expect(sent, Error.UNSUPPORTED_OPERATION, sent="A message to a finished task")
 
 
 @must(
     "send.follow-up",
-    ("3.4.3", "6.1"),
+    ("3.4.3", "7.1"),
     "An answer to a task's question continues that task.",
     fix="Accept a message that names a waiting task by taskId alone, and keep the task's id.",
 )
@@ -127,7 +126,7 @@ def follow_up(seen: Evidence) -> None:
     fix="Compare each part's media type with the card's input modes.",
 )
 def media_type(seen: Evidence) -> None:
-    expect(seen[Probe.SEND_ODD_MEDIA], Error.CONTENT_TYPE_NOT_SUPPORTED)
+    expect(seen[Probe.SEND_ODD_MEDIA], Error.CONTENT_TYPE_NOT_SUPPORTED, sent="A part of an unlisted type")
 
 
 @must(
@@ -137,7 +136,7 @@ def media_type(seen: Evidence) -> None:
     fix="Set the role to ROLE_AGENT (in 0.3's JSON-RPC, agent).",
 )
 def role(seen: Evidence) -> None:
-    for each, event in seen.some((pair for pair in seen.events if pair[1].kind == "message"), _NO_DIRECT_REPLY):
+    for each, event in _direct_replies(seen):
         require("user" not in text_at(event.body, "role").lower(), "The agent's reply has the user's role.", each)
 
 
@@ -148,7 +147,7 @@ def role(seen: Evidence) -> None:
     fix="Set contextId on every message that the agent sends.",
 )
 def in_reply(seen: Evidence) -> None:
-    for each, event in seen.some((pair for pair in seen.events if pair[1].kind == "message"), _NO_DIRECT_REPLY):
+    for each, event in _direct_replies(seen):
         require(event.context_id, "The agent's message has no contextId.", each)
 
 
@@ -180,7 +179,7 @@ def continues(seen: Evidence) -> None:
 
 def _keeps_context(sent: ProbeExchange) -> None:
     wanted = sent.call.message["contextId"]
-    if sent.events and (found := sent.events[0].context_id) != wanted:
+    if sent.events and (found := sent.events[0].context_id) not in ("", wanted):
         raise Fail(f"The message was sent in context {wanted!r}, and the reply is in {found!r}.", sent)
 
 
@@ -204,4 +203,6 @@ def inferred(seen: Evidence) -> None:
     fix="Compare the message's contextId with the task's, and answer with a validation error.",
 )
 def mismatch(seen: Evidence) -> None:
-    _refused(seen[Probe.SEND_MISMATCHED], "A message with another contextId than its task's")
+    sent = seen[Probe.SEND_MISMATCHED]
+    refused = not sent.accepted and not sent.crashed
+    require(refused, f"A message with another contextId than its task's got {sent.summary}.", sent)

@@ -2,6 +2,7 @@
 
 from conformance.checks.capabilities import PUSH_ON_UNKNOWN_TASK, only_if
 from conformance.checks.check import Fail, Needs, expect, expect_success, must, require
+from conformance.clients import host_of, is_private
 from conformance.evidence import Evidence, Probe, ProbeWebhook, Skip
 from conformance.exchange import ProbeExchange, WireTranscript
 from conformance.protocol import Error, Op, WireFormat
@@ -12,6 +13,7 @@ from conformance.views import event_in, push_config_in, push_configs_in
 def _while_open(seen: Evidence, probe: Probe) -> ProbeExchange:
     """The probe's reply. Skips if the task had ended by then, since its configs may be deleted with it."""
     reply = seen[probe]
+    seen.skip_if_optional(reply)
     if seen.task(Probe.GET_BEFORE_CANCEL).finished:
         raise Skip("The task ended too soon. Give the scenario a `long` prompt.")
     return reply
@@ -30,8 +32,9 @@ def _deliveries(seen: Evidence) -> list[tuple[ProbeWebhook, WireTranscript]]:
 )
 def create(seen: Evidence) -> None:
     reply = _while_open(seen, Probe.PUSH_CREATE)
-    if not reply.accepted and not reply.crashed:
-        raise Skip(f"The agent refused the suite's webhook with {reply.refusal}, as it may.")
+    # The spec names no error for refusing a private address, so there even an internal one may be a refusal.
+    if not reply.accepted and (not reply.crashed or is_private(host_of(reply.call.params["url"]))):
+        raise Skip(f"The agent refused the suite's webhook, as it may: it got {reply.summary}.")
     expect_success(reply)
     config = push_config_in(reply.result)
     require(config.id or seen.interface.legacy, "The config has no id.", reply)
@@ -71,11 +74,13 @@ def delete(seen: Evidence) -> None:
 @must(
     "push.delete-twice",
     ("3.1.10", None),
-    "Deleting a config again succeeds again.",
-    fix="Treat a config that is already gone as deleted.",
+    "Deleting a config again has the same effect as deleting it once.",
+    fix="Leave a config that is already gone as it is. The reply may be a success or TaskNotFoundError.",
 )
 def delete_twice(seen: Evidence) -> None:
-    expect_success(_while_open(seen, Probe.PUSH_DELETE_AGAIN))
+    once, twice = seen[Probe.PUSH_GET_DELETED], _while_open(seen, Probe.PUSH_GET_DELETED_AGAIN)
+    detail = f"Asking for the config got {once.summary} after one deletion, and {twice.summary} after two."
+    require(once.accepted == twice.accepted, detail, twice)
 
 
 @must(
@@ -88,9 +93,9 @@ def delete_twice(seen: Evidence) -> None:
 def unknown_task(seen: Evidence) -> None:
     only_if(seen.card.capabilities.push_notifications, True, "push notifications")
     for each in seen.any_of(*PUSH_ON_UNKNOWN_TASK):
-        # The agent may look at the URL first, and refuse it.
-        if each.call.op is not Op.PUSH_CREATE or not each.refused_with(Error.INVALID_PARAMS):
-            expect(each, Error.TASK_NOT_FOUND)
+        # The agent may look at the URL first, and refuse it with any error.
+        if each.call.op is not Op.PUSH_CREATE or each.accepted:
+            expect(each, Error.TASK_NOT_FOUND, sent=f"{each.call.op} for an unknown task")
 
 
 @must(
@@ -102,6 +107,8 @@ def unknown_task(seen: Evidence) -> None:
 def delivery(seen: Evidence) -> None:
     due = (webhook for webhook in seen.webhooks if webhook.due)
     for webhook in seen.some(due, seen.omitted.get(Probe.PUSH_KEEP, "No task changed while it had a webhook.")):
+        if is_private(host_of(webhook.url)) and not any(each.deliveries for each in seen.webhooks):
+            raise Skip("Nothing reached the private webhook, which an agent should refuse to call. Pass --webhook-url.")
         setup = next(each for each in seen.log if webhook.url in each.request)
         require(webhook.deliveries, f"Nothing reached {webhook.url} within {seen.options.grace:g} s.", setup)
 
@@ -115,7 +122,7 @@ def delivery(seen: Evidence) -> None:
 def payload(seen: Evidence) -> None:
     for webhook, posted in _deliveries(seen):
         frame = posted.frames[0]
-        require(not frame.problem, f"The body cannot be read: {frame.problem}.", posted)
+        require(not frame.problem, f"The parser cannot read the notification ({frame.problem}).", posted)
         json_types = ("application/a2a+json", "application/json")
         require(posted.media_type in json_types, f"Content-Type is {posted.media_type or 'missing'}.", posted)
         for violation in violations(WireFormat.V1, Op.STREAM, frame.json):

@@ -3,9 +3,21 @@
 from conformance.checks.check import Needs, must, require, should
 from conformance.clients import host_of, is_loopback
 from conformance.evidence import Evidence, Probe, Skip
-from conformance.protocol import JSONRPC, REST, Error, Op
+from conformance.exchange import ProbeExchange
+from conformance.protocol import JSONRPC, REST, Error
 
 _ANONYMOUS = (Probe.ANONYMOUS_GET, Probe.ANONYMOUS_CANCEL, Probe.ANONYMOUS_LIST, Probe.ANONYMOUS_SEND)
+
+
+def _require_refused(reply: ProbeExchange, what: str) -> None:
+    """Fails if the agent acted on the request: it succeeded, or got one of A2A's own errors."""
+    looked = reply.accepted or any(reply.refused_with(error) for error in Error if error.is_a2a)
+    require(reply.rejected_caller or not looked, f"{what} got {reply.summary}.", reply)
+
+
+def _was_refused(reply: ProbeExchange) -> None:
+    if not reply.rejected_caller:
+        raise Skip(f"The request got {reply.summary}, which does not show whether the credential was checked.")
 
 
 @must(
@@ -50,8 +62,9 @@ def hsts(seen: Evidence) -> None:
 )
 def required(seen: Evidence) -> None:
     for each in seen.any_of(*_ANONYMOUS):
-        refused = each.rejected_caller or (each.unimplemented and each.call.op is not Op.GET)
-        require(refused, f"{each.call.op} without credentials got {each.summary}.", each)
+        if not each.unimplemented:
+            _require_refused(each, f"{each.call.op} without credentials")
+    _was_refused(seen[Probe.ANONYMOUS_GET])
 
 
 @must(
@@ -63,7 +76,8 @@ def required(seen: Evidence) -> None:
 )
 def verified(seen: Evidence) -> None:
     reply = seen[Probe.WRONG_CREDENTIAL]
-    require(reply.rejected_caller, f"A made-up credential got {reply.summary}.", reply)
+    _require_refused(reply, "A made-up credential")
+    _was_refused(reply)
 
 
 @should(
@@ -106,6 +120,8 @@ def challenge(seen: Evidence) -> None:
     needs=Needs.READ_ONLY,
 )
 def extended_card(seen: Evidence) -> None:
+    if seen.interface.dialect == "GRPC 0.3":
+        raise Skip("In 0.3's gRPC, the same call gives the public card.")
     reply = seen[Probe.ANONYMOUS_CARD]
     require(not reply.accepted, "The extended card was given to a caller without credentials.", reply)
 
@@ -117,8 +133,11 @@ def extended_card(seen: Evidence) -> None:
     fix="Record each task's owner, and check it before anything else in every operation.",
 )
 def tasks(seen: Evidence) -> None:
+    unknown = (Probe.GET_UNKNOWN, Probe.CANCEL_UNKNOWN, Probe.SUBSCRIBE_UNKNOWN, Probe.SEND_UNKNOWN_TASK)
+    for_no_task = {each.call.op: each.outcome for each in seen.any_of(*unknown)}
     for each in seen.any_of(Probe.OTHER_GET, Probe.OTHER_CANCEL, Probe.OTHER_SUBSCRIBE, Probe.OTHER_SEND):
-        kept_out = each.rejected_caller or each.refused_with(Error.TASK_NOT_FOUND) or each.crashed
+        alike = each.outcome is not None and each.outcome == for_no_task.get(each.call.op)
+        kept_out = alike or each.rejected_caller or each.refused_with(Error.TASK_NOT_FOUND) or each.crashed
         require(kept_out, f"The second caller's {each.call.op} on the first's task got {each.summary}.", each)
 
 
@@ -131,7 +150,7 @@ def tasks(seen: Evidence) -> None:
 def listing(seen: Evidence) -> None:
     page = seen[Probe.OTHER_LIST]
     if not page.accepted and not page.rejected_caller:
-        raise Skip(f"ListTasks gave {page.summary}.")
+        raise Skip(f"ListTasks got {page.summary}.")
     listed = [task.task_id for task in page.events]
     require(seen.task(Probe.SEND).task_id not in listed, "The second caller's listing shows the first's task.", page)
 
@@ -155,4 +174,5 @@ def webhooks(seen: Evidence) -> None:
 )
 def existence(seen: Evidence) -> None:
     hidden, absent = seen[Probe.OTHER_GET], seen[Probe.OTHER_UNKNOWN]
-    require(hidden.outcome == absent.outcome, f"It got {hidden.summary}; an unknown id, {absent.summary}.", hidden)
+    detail = f"Another caller's task got {hidden.summary}, and an unknown id got {absent.summary}."
+    require(hidden.outcome == absent.outcome, detail, hidden)

@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-from a2a_wire.lifecycle import may_move
 from a2a_wire.types import TaskState
 from conformance.checks.capabilities import only_if
 from conformance.checks.check import Needs, expect, expect_success, must, require, should
@@ -16,6 +15,10 @@ _RUNNING = (TaskState.SUBMITTED, TaskState.WORKING)
 
 def _task_streams(seen: Evidence) -> list[ProbeExchange]:
     return seen.some((each for each in seen.streams if each.events[0].kind != "message"), "No task was streamed.")
+
+
+def _updates(stream: ProbeExchange) -> list[ObservedEvent]:
+    return [event for event in stream.events if event.kind != "task"]
 
 
 def _sent(seen: Evidence) -> list[ProbeExchange]:
@@ -43,7 +46,7 @@ def media_type(seen: Evidence) -> None:
 )
 def task_first(seen: Evidence) -> None:
     for each in _sent(seen):
-        require(each.events[0].kind == "task", f"The first event is a {each.events[0].kind}.", each)
+        require(each.events[0].kind == "task", f"The first event is {each.events[0].described}.", each)
 
 
 @must(
@@ -67,7 +70,7 @@ def only_updates(seen: Evidence) -> None:
 def single_message(seen: Evidence) -> None:
     direct = (each for each in seen.streams if each.call.op is Op.STREAM and each.events[0].kind == "message")
     for each in seen.some(direct, "No stream began with a message. Give the scenario a `direct` prompt if one can."):
-        require(len(each.events) == 1, f"{len(each.events) - 1} more events follow the message.", each)
+        require(len(each.events) == 1, "More events follow the message.", each)
         require(each.ended, "The stream stayed open after the message.", each)
 
 
@@ -91,16 +94,10 @@ def one_task(seen: Evidence) -> None:
     fix="Send a task's events from one queue, in order.",
 )
 def order(seen: Evidence) -> None:
-    for each in _task_streams(seen):
-        updates = [event for event in each.events if event.kind == "statusUpdate"]
-        for old, new in pairwise(updates):
-            if old.state and new.state and old.state is not new.state:
-                require(may_move(old.state, new.state), f"{new.state_word} comes after {old.state_word}.", each)
-            if old.timestamp and new.timestamp:
-                require(old.timestamp <= new.timestamp, "A status is older than the one before it.", each)
-        end = next((index for index, event in enumerate(each.events) if event.finished), len(each.events))
-        late = [event for event in each.events[end:] if event.kind == "artifactUpdate"]
-        require(not late, "An artifact comes after the task has ended.", each)
+    """Only the timestamps tell in which order the events happened: the spec has no table of allowed transitions."""
+    dated = [(each, [event.timestamp for event in _updates(each) if event.timestamp]) for each in _task_streams(seen)]
+    for each, times in seen.some((pair for pair in dated if len(pair[1]) > 1), "No stream had two dated updates."):
+        require(all(old <= new for old, new in pairwise(times)), "A status is older than the one before it.", each)
 
 
 @must(
@@ -118,7 +115,7 @@ def to_the_end(seen: Evidence) -> None:
 
 @must(
     "stream.closes",
-    ("3.1.2, 3.1.6", "7.2.2"),
+    ("3.1.2, 3.1.6", None),
     "A stream closes once its task has ended.",
     fix="Close the response after the terminal status.",
 )
@@ -129,20 +126,22 @@ def closes(seen: Evidence) -> None:
     followed = (each for each in ending if each.call.op is Op.STREAM or each in held)
     for each in seen.some(followed, "No stream reached the end of its task."):
         require(each.ended, f"The stream did not close: {each.failure or 'it was left open'}.", each)
+        end = next(index for index, event in enumerate(each.events) if event.finished)
+        late = [event for event in each.events[end + 1 :] if event.kind != "task"]
+        require(not late, "The stream went on with an update after the task had ended.", each)
 
 
 @must(
     "stream.final-flag",
     (None, "7.2.2"),
-    "The status update that ends a task is marked final, and nothing follows a final one.",
-    fix='Set "final": true on the last status update, and only there.',
+    "Nothing follows a status update that is marked final.",
+    fix='Set "final": true only on the last event of the stream.',
 )
 def final_flag(seen: Evidence) -> None:
     updates = [(each, event) for each in _task_streams(seen) for event in each.events if event.kind == "statusUpdate"]
     for each, event in seen.some(updates, "No status update was streamed."):
         final = at(event.body, "final") is True
-        require(final or not event.finished, f"The {event.state_word} update is not final.", each)
-        require(not final or event is each.events[-1], "Events follow a final update.", each)
+        require(not final or event is each.events[-1], "The stream goes on after an update that is marked final.", each)
 
 
 @should(
@@ -194,7 +193,7 @@ def subscribe_task_first(seen: Evidence) -> None:
     if not watch.events:
         _was_running(seen)
     require(watch.events, f"The subscription gave {watch.summary if watch.refusal else 'no event'}.", watch)
-    require(watch.events[0].kind == "task", f"The first event is a {watch.events[0].kind}.", watch)
+    require(watch.events[0].kind == "task", f"The first event is {watch.events[0].described}.", watch)
 
 
 @must(
@@ -205,17 +204,14 @@ def subscribe_task_first(seen: Evidence) -> None:
 )
 def follows(seen: Evidence) -> None:
     watch = seen.probes.get(Probe.WATCH) or seen[Probe.WATCH]
+    seen.skip_if_optional(watch)
     _was_running(seen)
     if not seen.task(Probe.GET_AFTER_CANCEL).finished:
         raise Skip("The task could not be canceled.")
-    if seen.interface.legacy and not watch.events and not watch.unimplemented:
+    if seen.interface.legacy and not watch.events:
         raise Skip("The subscription gave no event, so it may have opened only after the cancel.")
     expect_success(watch)
     require(watch.task and watch.task.finished, f"The task ended, but the subscriber last saw {watch.summary}.", watch)
-
-
-def _updates(watch: ProbeExchange) -> list[ObservedEvent]:
-    return [event for event in watch.events if event.kind != "task"]
 
 
 @must(
@@ -263,12 +259,12 @@ def independent(seen: Evidence) -> None:
 )
 def finished_task(seen: Evidence) -> None:
     seen.task(Probe.GET)  # An agent that has purged the task may say so instead.
-    expect(seen[Probe.SUBSCRIBE_FINISHED], Error.UNSUPPORTED_OPERATION)
+    expect(seen[Probe.SUBSCRIBE_FINISHED], Error.UNSUPPORTED_OPERATION, sent="Subscribing to a finished task")
 
 
 @must(
     "subscribe.unknown-task",
-    ("3.1.6", "8.2"),
+    ("3.1.6", "8.2, 11.1.5"),
     "Subscribing to a task that does not exist gets TaskNotFoundError.",
     fix="Look the task up before opening the stream.",
     needs=Needs.READ_ONLY,
@@ -277,4 +273,5 @@ def unknown_task(seen: Evidence) -> None:
     only_if(seen.card.capabilities.streaming, True, "streaming")
     reply = seen.probes.get(Probe.SUBSCRIBE_UNKNOWN)
     require(not reply or reply.answered or reply.status is None, "A stream was opened, and stayed silent.", reply)
-    expect(seen[Probe.SUBSCRIBE_UNKNOWN], Error.TASK_NOT_FOUND)
+    seen.skip_if_optional(seen[Probe.SUBSCRIBE_UNKNOWN])
+    expect(seen[Probe.SUBSCRIBE_UNKNOWN], Error.TASK_NOT_FOUND, sent="Subscribing to an unknown task")

@@ -7,6 +7,7 @@ from conformance.checks.check import Needs, expect, expect_success, must, requir
 from conformance.evidence import Evidence, Probe, Skip
 from conformance.exchange import ProbeExchange
 from conformance.protocol import Error
+from conformance.report import counted
 from conformance.views import ObservedEvent, at
 
 
@@ -63,24 +64,28 @@ def explains_authorization(seen: Evidence) -> None:
 @must(
     "get.task",
     ("3.1.3", "7.3"),
-    "A task that was just started can be fetched by its id.",
+    "A task can be fetched by its id, unless it has ended and been purged.",
     fix="Store tasks, and return the one asked for.",
 )
 def get_task(seen: Evidence) -> None:
-    for each in seen.any_of(Probe.GET, Probe.GET_SECOND, Probe.GET_BEFORE_CANCEL):
+    ended = {event.task_id for each, event in seen.events if each.call.op.sends and event.finished}
+    replies = seen.any_of(Probe.GET, Probe.GET_SECOND, Probe.GET_BEFORE_CANCEL)
+    purged = [each for each in replies if each.call.params["id"] in ended and each.refused_with(Error.TASK_NOT_FOUND)]
+    kept = (each for each in replies if each not in purged)
+    for each in seen.some(kept, "The agent forgets a task once it has ended, as it may."):
         expect_success(each)
         require(each.task and each.task.task_id == each.call.params["id"], "The reply is not that task.", each)
 
 
 @must(
     "get.unknown-task",
-    ("3.1.3", "8.2"),
+    ("3.1.3", "8.2, 11.1.5"),
     "Fetching a task that does not exist gets TaskNotFoundError.",
     fix="Answer TaskNotFoundError.",
     needs=Needs.READ_ONLY,
 )
 def get_unknown(seen: Evidence) -> None:
-    expect(seen[Probe.GET_UNKNOWN], Error.TASK_NOT_FOUND)
+    expect(seen[Probe.GET_UNKNOWN], Error.TASK_NOT_FOUND, sent="GetTask for an unknown task")
 
 
 def _history(seen: Evidence, at_least: int) -> list[str]:
@@ -101,7 +106,8 @@ def history_limit(seen: Evidence) -> None:
     for each in seen.any_of(Probe.GET_NO_HISTORY, Probe.GET_ONE_MESSAGE, Probe.LIST_ARTIFACTS):
         limit = each.call.params["historyLength"]
         for task in each.events:
-            require(len(task.history) <= limit, f"historyLength {limit} gave {len(task.history)} messages.", each)
+            found = counted(len(task.history), "message")
+            require(len(task.history) <= limit, f"A historyLength of {limit} gave {found}.", each)
 
 
 @must(
@@ -162,7 +168,7 @@ def results_are_artifacts(seen: Evidence) -> None:
 def cancel_running(seen: Evidence) -> None:
     reply = seen[Probe.CANCEL]
     if not reply.accepted:
-        return expect(reply, Error.TASK_NOT_CANCELABLE)
+        return expect(reply, Error.TASK_NOT_CANCELABLE, Error.UNSUPPORTED_OPERATION)
     return require(reply.task and reply.task.task_id == reply.call.params["id"], "The reply is not that task.", reply)
 
 
@@ -177,27 +183,31 @@ def cancel_repeated(seen: Evidence) -> None:
     if not again.accepted:
         expect(again, Error.TASK_NOT_CANCELABLE, Error.TASK_NOT_FOUND)
     elif seen.task(Probe.GET_AFTER_CANCEL).state is TaskState.CANCELED:
-        require(again.task and again.task.state is TaskState.CANCELED, f"It got {again.summary}.", again)
+        require(again.task and again.task.state is TaskState.CANCELED, f"The second cancel got {again.summary}.", again)
 
 
 @must(
     "cancel.finished-task",
-    ("3.1.5", "8.2"),
-    "Canceling a task that has ended gets TaskNotCancelableError.",
+    ("3.1.5", "8.2, 11.1.5"),
+    "Canceling a task that has ended gets TaskNotCancelableError; in 0.3, that or the task as it was.",
     fix="Look at the task's state first.",
 )
 def cancel_finished(seen: Evidence) -> None:
-    if seen.task(Probe.GET).state is TaskState.CANCELED:
+    state = seen.task(Probe.GET_SETTLED if Probe.GET_SETTLED in seen.probes else Probe.GET).state
+    if state is TaskState.CANCELED:
         raise Skip("The first task was canceled already.")
-    expect(seen[Probe.CANCEL_FINISHED], Error.TASK_NOT_CANCELABLE)
+    reply = seen[Probe.CANCEL_FINISHED]
+    # 0.3 says only that a cancel may not succeed (7.4), and which code to use if that is an error.
+    if not (seen.interface.legacy and reply.task and reply.task.state is state):
+        expect(reply, Error.TASK_NOT_CANCELABLE, sent="Canceling a finished task")
 
 
 @must(
     "cancel.unknown-task",
-    ("3.1.5", "8.2"),
+    ("3.1.5", "8.2, 11.1.5"),
     "Canceling a task that does not exist gets TaskNotFoundError.",
     fix="Answer TaskNotFoundError.",
     needs=Needs.READ_ONLY,
 )
 def cancel_unknown(seen: Evidence) -> None:
-    expect(seen[Probe.CANCEL_UNKNOWN], Error.TASK_NOT_FOUND)
+    expect(seen[Probe.CANCEL_UNKNOWN], Error.TASK_NOT_FOUND, sent="Canceling an unknown task")

@@ -1,5 +1,7 @@
 """Checks of envelopes and spelling, on every reply that the probes received."""
 
+import json
+
 from conformance.checks.check import Needs, expect, must, require, should
 from conformance.evidence import Evidence, Probe, Skip
 from conformance.protocol import JSONRPC, REST, Error, Op
@@ -34,7 +36,7 @@ def answers(seen: Evidence) -> None:
         # Work may simply be slow, and a subscription may be quiet.
         still_working = each.timed_out and each.call.op.sends
         require(
-            not each.failure or still_working or each.frames, f"{each.call.op} got no answer: {each.failure}.", each
+            not each.failure or still_working or each.frames, f"{each.subject} got no answer: {each.failure}.", each
         )
 
 
@@ -46,26 +48,26 @@ def answers(seen: Evidence) -> None:
     needs=Needs.READ_ONLY,
 )
 def operations(seen: Evidence) -> None:
-    for each in seen.any_of(Probe.CANCEL_UNKNOWN, Probe.LIST, Probe.SEND):
-        missing = each.unimplemented or (each.call.op is Op.LIST and each.named_as(Error.UNSUPPORTED_OPERATION))
-        require(not missing, f"{each.call.op} is not implemented: it gave {each.summary}.", each)
+    for each in seen.any_of(Probe.GET_UNKNOWN, Probe.CANCEL_UNKNOWN, Probe.LIST, Probe.SEND):
+        unsupported = each.call.op is Op.LIST and each.named_as(Error.UNSUPPORTED_OPERATION)
+        missing = seen.lacks_operation(each) or unsupported
+        require(not missing, f"{each.call.op} is not implemented at this URL: it got {each.summary}.", each)
 
 
 @must(
     "http.media-type",
     ("9.1", "3.2"),
-    "Replies are labelled as JSON: application/json or, for HTTP+JSON 1.0, application/a2a+json too.",
+    "Replies are labelled application/json, in JSON-RPC and in 0.3's HTTP+JSON.",
     fix="Set Content-Type on every reply, errors included.",
     needs=Needs.READ_ONLY,
     bindings=_HTTP,
 )
 def media_type(seen: Evidence) -> None:
-    allowed = ["application/json"]
     if seen.interface.binding == REST and not seen.interface.legacy:
-        allowed.append("application/a2a+json")
+        raise Skip("HTTP+JSON 1.0 only advises a media type: see http.a2a-media-type.")
     for each in seen.answers:
         if not each.call.op.streams and each.frames and each.frames[0].text:
-            require(each.media_type in allowed, f"Content-Type is {each.media_type or 'missing'}.", each)
+            require(each.media_type == "application/json", f"Content-Type is {each.media_type or 'missing'}.", each)
 
 
 @should(
@@ -92,7 +94,7 @@ def readable(seen: Evidence) -> None:
     for each in seen.answers:
         for frame in each.frames:
             bodiless = each.call.op is Op.PUSH_DELETE and seen.interface.binding == REST and not frame.text
-            require(bodiless or not frame.problem, f"The reply cannot be read: {frame.problem}.", each)
+            require(bodiless or not frame.problem, f"The parser cannot read the reply ({frame.problem}).", each)
 
 
 @must(
@@ -125,7 +127,8 @@ def same_id(seen: Evidence) -> None:
         for frame in each.frames:
             if isinstance(frame.json, dict):
                 require("id" in frame.json, "The reply has no id.", each)
-                require(frame.json["id"] in allowed, f"The reply's id is {frame.json['id']!r}, not {wanted!r}.", each)
+                found = frame.json["id"]
+                require(found in allowed, f"The reply's id is {json.dumps(found)}, not {json.dumps(wanted)}.", each)
 
 
 @must(
@@ -137,7 +140,7 @@ def same_id(seen: Evidence) -> None:
     bindings=[JSONRPC],
 )
 def parse_error(seen: Evidence) -> None:
-    expect(seen[Probe.NOT_JSON], Error.PARSE_ERROR)
+    expect(seen[Probe.NOT_JSON], Error.PARSE_ERROR, sent="A body that is not JSON")
 
 
 @must(
@@ -149,7 +152,7 @@ def parse_error(seen: Evidence) -> None:
     bindings=[JSONRPC],
 )
 def invalid_request(seen: Evidence) -> None:
-    expect(seen[Probe.NOT_A_REQUEST], Error.INVALID_REQUEST)
+    expect(seen[Probe.NOT_A_REQUEST], Error.INVALID_REQUEST, sent="A request with no method")
 
 
 @must(
@@ -161,7 +164,7 @@ def invalid_request(seen: Evidence) -> None:
     bindings=[JSONRPC],
 )
 def unknown_method(seen: Evidence) -> None:
-    expect(seen[Probe.UNKNOWN_METHOD], Error.METHOD_NOT_FOUND)
+    expect(seen[Probe.UNKNOWN_METHOD], Error.METHOD_NOT_FOUND, sent="A made-up method")
 
 
 @must(
@@ -173,7 +176,9 @@ def unknown_method(seen: Evidence) -> None:
     bindings=[JSONRPC],
 )
 def invalid_params(seen: Evidence) -> None:
-    expect(seen[Probe.BAD_PARAMS], Error.INVALID_PARAMS)
+    # ProtoJSON reads a missing id as an empty one, and 5.7 only advises refusing that as invalid.
+    also = () if seen.interface.legacy else (Error.TASK_NOT_FOUND,)
+    expect(seen[Probe.BAD_PARAMS], Error.INVALID_PARAMS, *also, sent="GetTask with no id")
 
 
 def _keeps(seen: Evidence, rule: Rule) -> None:

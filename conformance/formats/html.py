@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from conformance.formats import cost
+from conformance.formats import cost, headline, tally
 from conformance.report import ConformanceReport
 
 
@@ -10,4 +10,5 @@ def write(report: ConformanceReport) -> str:
     templates = Environment(
         loader=PackageLoader("conformance.formats", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    return templates.get_template("report.html").render(report=report, cost=cost(report))
+    page = templates.get_template("report.html")
+    return page.render(report=report, headline=headline(report), tally=tally(report), cost=cost(report))

@@ -8,6 +8,10 @@ from conformance.report import CheckResult, CheckVerdict, ConformanceReport, Int
 def write(report: ConformanceReport) -> str:
     root = ElementTree.Element("testsuites", name=f"A2A conformance: {report.agent}", time=str(report.seconds))
     suites: dict[str, ElementTree.Element] = {}
+    if error := report.error:
+        suites["agent"] = ElementTree.SubElement(root, "testsuite", name="agent")
+        case = ElementTree.SubElement(suites["agent"], "testcase", classname="agent", name="run")
+        ElementTree.SubElement(case, "error", message=error.detail).text = f"{error.request}\n\n{error.reply}".strip()
     for result in report.checks:
         nowhere = InterfaceResult(
             interface="agent", section=result.section, verdict=CheckVerdict.SKIP, detail=result.detail
@@ -30,8 +34,9 @@ def _add_case(suite: ElementTree.Element, result: CheckResult, outcome: Interfac
     elif outcome.verdict is CheckVerdict.FAIL:
         heading = f"{result.level}, spec {outcome.section}: {result.requirement}"
         details = "\n\n".join(filter(None, [heading, outcome.request, outcome.reply, f"Fix: {result.fix}"]))
-        if result.blocks:
+        if result.blocks and not outcome.known:
             ElementTree.SubElement(case, "failure", message=outcome.detail, type=result.level.value).text = details
         else:
-            reason = "SHOULD not met" if result.waiver is None else f"Waived ({result.waiver})"
+            reasons = {"warn": "SHOULD not met", "waived": f"Waived ({result.waiver})"}
+            reason = reasons.get(result.standing, "In the baseline")
             ElementTree.SubElement(case, "skipped", message=f"{reason}: {outcome.detail}").text = details

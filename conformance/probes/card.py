@@ -51,15 +51,15 @@ class CardFinder:
                 differs = older.page.status == 200 and older.reading.document != copy.reading.document
                 return [copy, older] if differs else [copy]
             tried.append(copy)
+        exchange = tried[0].page.request, tried[0].page.reply
         if any(copy.page.status in (401, 403) for copy in tried):
             advice = "Check the credential." if self._callers.first else "Pass --bearer or --header."
-            raise CannotRun(f"The card at {tried[0].url} is not open to this caller. {advice}")
+            raise CannotRun(f"The card at {tried[0].url} is not open to this caller. {advice}", *exchange)
         # Where a card belongs, whatever is served is judged as one. A site's home page is not.
         if tried[0].page.status == 200:
             return tried[:1]
-        raise CannotRun(
-            f"There is no agent card at {tried[0].url} (HTTP {tried[0].page.status}). Give the card's own URL."
-        )
+        missing = f"There is no agent card at {tried[0].url} (HTTP {tried[0].page.status})."
+        raise CannotRun(f"{missing} Give the card's own URL.", *exchange)
 
     async def _card_at(self, url: str, headers: Mapping[str, str]) -> CardCopy:
         try:

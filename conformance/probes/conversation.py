@@ -21,10 +21,12 @@ _ABOUT_THE_FIRST_TASK = (
 
 async def invalid_messages(session: ProbeSession) -> None:
     prompt, card = session.scenario.prompt, session.seen.card
-    await session.ask(Probe.SEND_EMPTY, Op.SEND, message(prompt, parts=[]))
+    legacy = session.seen.interface.legacy
+    if not legacy:  # 0.3's schema allows a message with no parts.
+        await session.ask(Probe.SEND_EMPTY, Op.SEND, message(prompt, parts=[]))
     await session.ask(Probe.SEND_UNKNOWN_TASK, Op.SEND, message(prompt, taskId=new_id()))
-    if not session.streaming:
-        await session.ask(Probe.STREAM_UNDECLARED, Op.STREAM, message(prompt, taskId=new_id()))
+    if not session.streaming and not legacy:
+        await session.ask(Probe.STREAM_UNDECLARED, Op.STREAM, message(prompt))
 
     modes = [*card.default_input_modes, *(mode for skill in card.skills for mode in skill.input_modes)]
     if {"*", "*/*", "application/*"}.isdisjoint(modes):
@@ -33,7 +35,7 @@ async def invalid_messages(session: ProbeSession) -> None:
     else:
         session.omit("The card accepts every media type.", Probe.SEND_ODD_MEDIA)
 
-    if any(extension.required for extension in card.capabilities.extensions) and not session.seen.interface.legacy:
+    if any(extension.required for extension in card.capabilities.extensions) and not legacy:
         undeclared = dict.fromkeys(session.transport.declaring(), "")
         await session.ask(Probe.SEND_NO_EXTENSION, Op.SEND, message(prompt), headers=undeclared)
     else:
@@ -44,8 +46,10 @@ async def ordinary(session: ProbeSession) -> None:
     """Two messages in one context, and everything that can be asked about their tasks."""
     first = await session.ask(Probe.SEND, Op.SEND, message(session.scenario.prompt))
     if not first.events:
-        reason = f"The first message got {first.summary if first.answered else 'no answer'}. Try another --prompt."
-        session.omit(reason, *Probe)
+        missing = session.seen.lacks_operation(first)
+        session.omit(f"The first message got {first.summary}.{'' if missing else ' Try another --prompt.'}", *Probe)
+        if missing and session.streaming:
+            await _second(session, "")
         return
     task = first.task if first.task and first.task.task_id else None
     if task:
@@ -57,6 +61,8 @@ async def ordinary(session: ProbeSession) -> None:
         reason = "The agent answered with a message and no task. Pass a --prompt that starts one."
         session.omit(reason, *_ABOUT_THE_FIRST_TASK)
         return
+    if not session.pushing and not session.seen.interface.legacy:
+        await session.ask(Probe.PUSH_UNDECLARED, Op.PUSH_LIST, {"taskId": task.task_id})
     await _listings(session, task)
     await authentication.as_another_caller(session, task)
     await _history(session, task)
@@ -134,10 +140,12 @@ async def scenarios(session: ProbeSession) -> None:
         session.omit(reason, Probe.ANSWER, Probe.SEND_MISMATCHED)
         return
     mismatched = message(scenario.answer, taskId=task.task_id, contextId=new_id())
-    if (await session.ask(Probe.SEND_MISMATCHED, Op.SEND, mismatched)).accepted:
+    if not session.seen.interface.legacy and (await session.ask(Probe.SEND_MISMATCHED, Op.SEND, mismatched)).accepted:
         session.omit("The agent took an answer in the wrong context, which used the question up.", Probe.ANSWER)
         return
-    answer = await session.ask(Probe.ANSWER, Op.SEND, message(scenario.answer, taskId=task.task_id))
+    # Only 1.0 makes an agent infer the context from the task.
+    context: dict[str, Any] = {"contextId": task.context_id} if session.seen.interface.legacy else {}
+    answer = await session.ask(Probe.ANSWER, Op.SEND, message(scenario.answer, taskId=task.task_id, **context))
     if answer.task and answer.task.ends_turn:
         await _history(session, task)  # This one is surely longer than one message.
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from conformance.evidence import Probe, Skip
-from conformance.probes import authentication, conversation, read_only, running_task
+from conformance.probes import authentication, conversation, reachability, read_only, running_task
 from conformance.probes.session import ProbeSession
 from conformance.protocol import Op
 
 _READ_ONLY_STEPS = (
-    read_only.check_reachable,
+    reachability.check_reachable,
     read_only.unknown_ids,
     read_only.malformed_jsonrpc,
     read_only.versions,

@@ -2,44 +2,9 @@
 
 import json
 
-from conformance.evidence import Probe, Skip
-from conformance.exchange import ProbeExchange
+from conformance.evidence import Probe
 from conformance.probes.session import ProbeSession, new_id
-from conformance.protocol import GRPC, JSONRPC, Error, Op
-from conformance.views import at
-
-
-async def check_reachable(session: ProbeSession) -> None:
-    """Asks for a task that does not exist. Raises Skip if the interface is unreachable or refuses the caller."""
-    seen = session.seen
-    reply = await session.ask(Probe.GET_UNKNOWN, Op.GET, {"id": new_id()})
-    if not reply.answered:
-        seen.absent = True
-        raise Skip(f"{seen.interface.url} could not be reached: {reply.failure}.")
-    if reply.denied and session.callers.first:
-        raise Skip(
-            f"{seen.interface.url} refused the request with {reply.refusal}. Check the credential; it is sent only"
-            " to the card's own host and to each --also-host."
-        )
-    if reply.denied or (reply.rejected_caller and seen.card.security_requirements and not session.callers.first):
-        raise Skip(f"{seen.interface.url} asks for a credential. Pass --bearer or --header.")
-    if reply.throttled:
-        raise Skip(f"{seen.interface.url} is limiting the rate of requests. Try again later.")
-    if await _is_absent(session, reply):
-        seen.absent = True
-        raise Skip(f"{seen.interface.url} does not answer in {seen.interface.dialect}: it gave {reply.summary}.")
-    seen.usable = True
-
-
-async def _is_absent(session: ProbeSession, reply: ProbeExchange) -> bool:
-    if reply.unimplemented or reply.status in (502, 503, 504) or reply.named_as(Error.VERSION_NOT_SUPPORTED):
-        return True
-    if session.seen.interface.binding == JSONRPC:
-        return not any(at(frame.json, key) for frame in reply.frames for key in ("jsonrpc", "result", "error"))
-    if reply.status == 404 and not reply.named_as(Error.TASK_NOT_FOUND):
-        # Either the task or the route is missing. A send with nothing in it tells which, and can start nothing.
-        return (await session.ask(None, Op.SEND, {}, body=b"{}")).unimplemented
-    return reply.accepted and not reply.results
+from conformance.protocol import GRPC, JSONRPC, Op
 
 
 async def unknown_ids(session: ProbeSession) -> None:

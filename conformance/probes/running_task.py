@@ -11,7 +11,7 @@ from conformance.views import ObservedEvent, push_config_in
 _WATCHES = (Probe.WATCH, Probe.WATCH_TOO, Probe.WATCH_BRIEFLY)
 _PUSHES = (
     *(Probe.PUSH_CREATE, Probe.PUSH_GET, Probe.PUSH_LIST, Probe.PUSH_KEEP, Probe.OTHER_PUSH),
-    *(Probe.PUSH_DELETE, Probe.PUSH_GET_DELETED, Probe.PUSH_DELETE_AGAIN),
+    *(Probe.PUSH_DELETE, Probe.PUSH_GET_DELETED, Probe.PUSH_DELETE_AGAIN, Probe.PUSH_GET_DELETED_AGAIN),
 )
 _CANCELS = (Probe.GET_BEFORE_CANCEL, Probe.CANCEL, Probe.CANCEL_AGAIN, Probe.GET_AFTER_CANCEL)
 
@@ -71,7 +71,7 @@ async def _webhooks(session: ProbeSession, task: ObservedEvent) -> ProbeWebhook 
     owner = {"taskId": task.task_id}
     created = await session.ask(Probe.PUSH_CREATE, Op.PUSH_CREATE, owner | deleted.config)
     if not created.accepted:
-        session.omit(f"The agent refused the suite's webhook with {created.refusal}.", *_PUSHES)
+        session.omit(f"The agent refused the suite's webhook: it got {created.summary}.", *_PUSHES)
         return None
     named = {**owner, "id": push_config_in(created.result).id or deleted.id}
     await session.ask(Probe.PUSH_GET, Op.PUSH_GET, named)
@@ -82,6 +82,7 @@ async def _webhooks(session: ProbeSession, task: ObservedEvent) -> ProbeWebhook 
         session.seen.deleted_webhook = deleted
     await session.ask(Probe.PUSH_GET_DELETED, Op.PUSH_GET, named)
     await session.ask(Probe.PUSH_DELETE_AGAIN, Op.PUSH_DELETE, named)
+    await session.ask(Probe.PUSH_GET_DELETED_AGAIN, Op.PUSH_GET, named)
     if not (await session.ask(Probe.PUSH_KEEP, Op.PUSH_CREATE, owner | kept.config)).accepted:
         return None
     kept.task_id = task.task_id

@@ -30,7 +30,9 @@ class ReplyTooLong(Exception):
 
 
 def describe(error: BaseException) -> str:
-    return str(error) or type(error).__name__
+    """What went wrong, to follow a colon in a sentence."""
+    text = str(error).rstrip(".")
+    return (text[0].lower() + text[1:] if text.partition(" ")[0].istitle() else text) or type(error).__name__
 
 
 async def perform(

@@ -101,6 +101,12 @@ class HttpClient:
         pinned._targets, pinned._addresses = {}, {plain_host(host): address}
         return pinned
 
+    def through(self, outbound: SharedConnections) -> Self:
+        """A client with the same credential and trust, whose requests use other connections."""
+        moved = copy.copy(self)
+        moved._outbound = outbound
+        return moved
+
     def with_headers(self, headers: Mapping[str, str], urls: Collection[str]) -> Self:
         """A client that also sends these headers, to the origins of `urls` and no others."""
         if not headers:

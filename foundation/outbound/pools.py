@@ -23,8 +23,16 @@ IDLE_SECONDS = 1.5
 
 class Outbound:
     def __init__(
-        self, settings: EgressSettings, *, max_message: int = 16 << 20, resolver: AbstractResolver | None = None
+        self,
+        settings: EgressSettings,
+        *,
+        max_message: int = 16 << 20,
+        resolver: AbstractResolver | None = None,
+        reuse: bool = True,
     ) -> None:
+        """Without `reuse`, each HTTP request has a connection of its own."""
+        self._settings = settings
+        self._reuse = reuse
         self.guard = Guard(settings)
         self.proxy = URL(settings.proxy.get_secret_value()) if settings.proxy else None
         self._max_message = max_message
@@ -35,17 +43,21 @@ class Outbound:
         checked = _CheckedResolver(resolver, self.guard)
         self._resolvers = {EgressMode.DIRECT: resolver, EgressMode.CHECKED: checked}
         # Two pools, so that a connection to a trusted host never serves a request that must be checked.
-        unchecked = _session(resolver)
+        unchecked = _session(resolver, self._reuse)
         self.sessions = {
             EgressMode.DIRECT: unchecked,
             EgressMode.PROXY: unchecked,
-            EgressMode.CHECKED: _session(checked),
+            EgressMode.CHECKED: _session(checked, self._reuse),
         }
         self.channels = ChannelPool(self._resolvers, self.proxy, self._max_message)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(self.channels.close(), *(session.close() for session in set(self.sessions.values())))
+
+    def without_reuse(self) -> "Outbound":
+        """Another with the same rules, in which no connection serves two requests. The caller enters it."""
+        return Outbound(self._settings, max_message=self._max_message, resolver=self._resolver, reuse=False)
 
     def client(
         self,
@@ -89,9 +101,11 @@ class _CheckedResolver(AbstractResolver):
         pass
 
 
-def _session(resolver: AbstractResolver) -> aiohttp.ClientSession:
+def _session(resolver: AbstractResolver, reuse: bool) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(resolver=resolver, limit=0, keepalive_timeout=IDLE_SECONDS),
+        connector=aiohttp.TCPConnector(
+            resolver=resolver, limit=0, keepalive_timeout=IDLE_SECONDS if reuse else None, force_close=not reuse
+        ),
         timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": "waybill"},

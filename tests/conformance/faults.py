@@ -80,6 +80,16 @@ def replying(change, **more):
     return Fault(reply=lambda call, reply: change(reply), **more)
 
 
+def bare_error(status, when, **more):
+    """Where `when(call)` holds, the reply is a web framework's: an HTTP status and no error of the binding's."""
+
+    def reply(call, reply):
+        if when(call):
+            reply.status, reply.body, reply.headers = status, b"Something broke", {"Content-Type": "text/plain"}
+
+    return Fault(reply=reply, **more)
+
+
 def rpc_code(old, new):
     return replying(lambda r: r.body.get("error", {}).get("code") == old and r.body["error"].update(code=new))
 
@@ -198,9 +208,11 @@ def oldest_first(call, task):
         task["history"] = stored(call).task["history"][: call.params["historyLength"]]
 
 
-def delete_once(call):
-    if stored(call) and call.params["id"] not in stored(call).configs:
-        raise Refuse("TASK_NOT_FOUND")
+def second_delete_restores(call):
+    if (found := stored(call)) and call.params["id"] not in found.configs:
+        created = next(each for each in call.agent.calls if each.op == PUSH_CREATE and stored(each))
+        found.configs[call.params["id"]] = created.params
+        call.params = call.params | {"id": "nothing"}
 
 
 def own_store(call):
@@ -243,6 +255,7 @@ FAULTS = [
     ("card.valid", "no version", Fault(card=lambda card: card.pop("version"))),
     ("card.valid", "skills as an object", Fault(card=lambda card: card.update(skills=card["skills"][0]))),
     ("card.valid", "a web page", Fault(card_reply=lambda _, reply: setattr(reply, "body", b"<html>"))),
+    ("card.media-types", "a bare word", Fault(card=lambda card: card.update(defaultOutputModes=["text"]))),
     ("card.location", "only at agent.json", Fault(card_reply=moved_card)),
     ("card.preferred-transport", "left out", Fault(card=as_v03_card, **ON_OLD)),
     ("card.version-numbers", "1.0.1",
@@ -388,14 +401,14 @@ FAULTS = [
         "contextId": events[0]["task"]["contextId"]}}, *events[1:]])),
     ("stream.single-message", "two messages", stream(lambda events: events * 2, "direct")),
     ("stream.one-task", "another id", editing("append", lambda update: update.update(taskId="another"))),
-    ("stream.order", "an artifact after the end", stream(lambda e: [*e[:3], e[4], e[3]])),
-    ("stream.order", "submitted after working", stream(lambda e: [*e[:2], {"statusUpdate": e[1]["statusUpdate"] | {
+    ("stream.closes", "an artifact after the end", stream(lambda e: [*e[:3], e[4], e[3]])),
+    ("stream.order", "an older status later", stream(lambda e: [*e[:2], {"statusUpdate": e[1]["statusUpdate"] | {
         "status": e[0]["task"]["status"]}}, *e[2:]])),
     ("stream.to-the-end", "no last status", stream(lambda events: events[:-1])),
     ("stream.to-the-end", "silent on failure", stream(lambda events: events[:-1], "failure")),
     ("stream.closes", "left open", Fault(around=never_closing)),
-    ("stream.final-flag", "never set",
-     replying(lambda reply: [each.update(final=False) for each in objects(reply.body, "final")], **ON_OLD)),
+    ("stream.final-flag", "always set",
+     replying(lambda reply: [each.update(final=True) for each in objects(reply.body, "final")], **ON_OLD)),
     ("artifact.chunks", "appends to nothing", editing("append", lambda update: update.update(append=True))),
     ("artifact.chunks", "every chunk the last", editing("append", lambda update: update.update(lastChunk=True))),
     ("artifact.kept", "not stored", editing("append", lambda update: update["artifact"].update(artifactId="other"))),
@@ -418,7 +431,7 @@ FAULTS = [
     ("list.paging", "size ignored",
      on(LIST, lambda call: call.params.get("pageSize") == 1 and call.params.pop("pageSize"))),
     ("list.artifacts", "an empty list", editing("contextId", lambda task: task.setdefault("artifacts", []), LIST)),
-    ("list.artifacts", "never included", ignoring(LIST, "includeArtifacts")),
+    ("list.artifacts-included", "never", ignoring(LIST, "includeArtifacts")),
     ("list.validation", "clamped",
      on(LIST, lambda call: call.params.get("pageSize") == -1 and call.params.pop("pageSize"))),
 
@@ -426,7 +439,7 @@ FAULTS = [
     ("push.get", "another URL", editing("url", lambda config: config.update(url="urn:other"), PUSH_GET)),
     ("push.list", "always empty", editing("configs", lambda page: page.update(configs=[]))),
     ("push.delete", "does nothing", on(PUSH_DELETE, lambda call: call.params.update(id="nothing"))),
-    ("push.delete-twice", "fails", on(PUSH_DELETE, delete_once)),
+    ("push.delete-twice", "brings it back", on(PUSH_DELETE, second_delete_restores)),
     ("push.unknown-task", "an empty list", instead(PUSH_LIST, "TASK_NOT_FOUND", lambda call: {})),
     ("push.delivery", "never sent", Fault(webhook=lambda post: post.body.clear())),
     ("push.delivery", "inline configs ignored", ignoring(STREAM, "configuration")),

@@ -22,7 +22,7 @@ class Renaming:
 
 
 async def judged(agent, *, source=None, tokens=(ALICE, BOB), hosts=("127.0.0.1", "agent.test"), **options):
-    async with Outbound(EgressSettings(public=False)) as outbound:
+    async with Outbound(EgressSettings(public=False), reuse=False) as outbound:
         client = Renaming(outbound.client(trusted_host="127.0.0.1"), agent.url)
         signed_in = [WithHeaders(client, {"Authorization": f"Bearer {t}"}, hosts, tls_only=False) for t in tokens]
         chosen = Options(**{"scenario": SCENARIO, "grace": 20} | options)

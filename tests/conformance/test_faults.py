@@ -17,13 +17,13 @@ ALSO_BREAKS = {
         "subscribe.task-first",
         "subscribe.follows",
         "subscribe.unknown-task",
-        "isolation.tasks",
     },
     ("capability.push", "declared only"): {"push.unknown-task"},
     ("task.unique-id", "one id for all"): {"send.follow-up", "task.stays-ended"},
     ("history.limit", "ignored"): {"history.omitted"},
     ("stream.media-type", "JSON"): {"capability.streaming", "data.readable"},
     ("push.delete", "does nothing"): {"push.stops"},
+    ("push.delete-twice", "brings it back"): {"push.stops"},
     ("isolation.tasks", "anyone may get"): {"isolation.existence"},
     ("bindings.same-authentication", "none over gRPC"): {"auth.required", "auth.extended-card"},
 }
@@ -59,7 +59,9 @@ async def test_a_correct_agent_with_no_optional_capability_passes_the_remaining_
 @pytest.mark.parametrize(("check", "name", "fault"), FAULTS, ids=[f"{check}: {name}" for check, name, _ in FAULTS])
 async def test_a_fault_is_caught_by_its_check(check, name, fault):
     async with ReferenceAgent(fault) as agent:
-        report = await judged(agent, grace=0.5 if check in WAITED_FOR else 20)
+        # Only a public webhook has to be called. This agent calls none, so the address is never looked up.
+        public = {"webhook_url": "http://hooks.test"} if name == "never sent" else {}
+        report = await judged(agent, grace=0.5 if check in WAITED_FOR else 20, **public)
     failed = with_verdict(report, "fail")
     assert check in failed
     assert all(outcome.request and outcome.reply for outcome in failed[check].failures)

@@ -137,22 +137,22 @@ async def test_credentials_are_hidden_even_where_the_agent_echoes_them():
 
 async def test_credentials_do_not_follow_a_card_to_another_host():
     async with ReferenceAgent(Fault(origin="http://agent.test")) as agent:
-        with pytest.raises(CannotRun, match="--also-host"):
-            await judged(agent, hosts=["127.0.0.1"])
+        assert "--also-host" in (await judged(agent, hosts=["127.0.0.1"])).error.detail
     assert [call.headers.get("authorization") for call in agent.calls] == [None]
 
 
 @pytest.mark.parametrize(("tokens", "advice"), [([], "Pass --bearer"), (["wrong"], "Check the credential")])
 async def test_an_agent_that_refuses_the_caller_is_one_error(tokens, advice):
     async with ReferenceAgent(Fault(dialects=(RPC, GRPC))) as agent:
-        with pytest.raises(CannotRun, match=advice):
-            await judged(agent, tokens=tokens)
+        report = await judged(agent, tokens=tokens)
+    assert advice in report.error.detail
+    assert "HTTP 401" in report.error.reply
+    assert (report.passed, with_verdict(report, "fail")) == (False, {})
 
 
 async def test_a_dead_endpoint_behind_a_live_card_is_one_error():
     async with ReferenceAgent(Fault(origin=f"http://127.0.0.1:{free_port()}")) as agent:
-        with pytest.raises(CannotRun, match="could not be reached"):
-            await judged(agent)
+        assert "could not be reached" in (await judged(agent)).error.detail
 
 
 async def test_one_dead_interface_is_one_failure():

@@ -202,3 +202,23 @@ def test_no_page_is_wider_than_a_phone(page, server, sdk_agent):
     ):
         assert page.goto(f"/console{path}").ok
         assert page.locator("html").evaluate("root => root.scrollWidth") <= 360, path
+
+
+def test_a_conformance_report_shows_each_failure_and_can_be_downloaded(page, server, scripted_agent):
+    scripted_agent.on("GetTask", task("completed", MARKUP))  # Even for a task that does not exist.
+    name = server.register(scripted_agent, auth={"bearer": "the-agents-secret"})
+    sign_in(page, server.admin_key, f"/agents/{name}")
+    press(page, "Run the suite")
+    page.get_by_role("link", name="See the report").click()
+
+    expect(page.get_by_text("This run is partial.")).to_be_visible()
+    failure = page.locator("section", has=page.get_by_text("get.unknown-task", exact=True))
+    for words in ("not TASK_NOT_FOUND", "Authorization: [hidden]", MARKUP, "Fix: Answer TaskNotFoundError."):
+        expect(failure).to_contain_text(words)
+    expect(page.locator("section", has=page.get_by_role("heading", name="Warnings"))).to_contain_text("card.etag")
+    page.get_by_text("This takes a message").click()
+    expect(page.get_by_text("send.reply", exact=True)).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    saved = download.value.path().read_text()
+    assert ("get.unknown-task" in saved, "the-agents-secret" in saved) == (True, False)

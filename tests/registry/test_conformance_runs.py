@@ -1,5 +1,9 @@
 """The conformance suite, run by the gateway on a registered agent."""
 
+import asyncio
+
+from tests.conformance.faults import bare_error, ignoring
+from tests.conformance.reference import ALICE, Fault, ReferenceAgent
 from tests.support.registry import add_card, names, refusal, show
 from tests.support.scripted_agent import task
 from tests.support.waiting import wait_for
@@ -28,6 +32,37 @@ def test_a_failure_is_stored_shown_and_searchable_with_the_credential_hidden(eac
     assert show(each_server, name)["conformance"]["failed"]
     assert name in names(each_server, conformance="fail")
     assert each_server.cli("agents", "test", name, "--read-only").returncode == 1
+
+
+async def test_a_failure_stands_until_its_check_passes_and_a_partial_run_says_so(each_server):
+    server = each_server
+
+    def check(agent):
+        name = server.api("POST", "/agents", {"url": agent.url, "auth": {"bearer": ALICE}})["name"]
+        assert run(server, name)["state"] == "fail"
+
+        agent.fault = bare_error(503, lambda call: True)
+        unjudged = run(server, name)
+        assert (unjudged["state"], unjudged["previous"]["passed"]) == ("error", False)
+        assert "HTTP 503" in unjudged["report"]["error"]["reply"]
+
+        agent.fault = Fault()
+        careful = run(server, name, readOnly=True)
+        [standing] = [each for each in careful["report"]["checks"] if each["standing"] == "fail"]
+        assert (careful["state"], careful["partial"], standing["id"]) == ("fail", True, "list.filters")
+        assert "ListTasks" in standing["outcomes"][0]["request"]
+        assert show(server, name)["conformance"]["failed"] == ["list.filters"]
+
+        assert run(server, name).items() >= {"state": "pass", "partial": False}.items()
+        agent.fault = ignoring("ListTasks", "status")
+        assert run(server, name)["state"] == "fail"
+        done = server.cli("agents", "test", name, "--read-only", "--fresh")
+        assert (done.returncode, done.stdout.splitlines()[0]) == (0, "Passed in part: no MUST failed.")
+        assert show(server, name)["conformance"].items() >= {"passed": True, "partial": True}.items()
+        server.api("DELETE", f"/agents/{name}")
+
+    async with ReferenceAgent(ignoring("ListTasks", "status")) as agent:
+        await asyncio.to_thread(check, agent)
 
 
 def test_the_suite_goes_through_the_egress_guard(refreshing, scripted_agent):

@@ -39,7 +39,7 @@ NOT_CONTENT = {
     "backend_results": "url",
     "card_versions": "edition original",
     "catalogs": "name",
-    "conformance_runs": "outcome",
+    "conformance_runs": "outcome judged",
     "contexts": "backend",
     "cookie_jars": "origin",
     "files": "address",

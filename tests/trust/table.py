@@ -248,6 +248,13 @@ CONSOLE = [
     route("GET /console/agents/{name}", AGENTS_USERS, shows=INTERNAL),
     route("POST /console/agents/{name}", ITS_PUBLISHER, at=SPARE, data={"act": "remove"}),
     route("POST /console/agents/{name}", ADMINS, at={"name": "<moved>"}, data={"act": "approve_card"}),
+    route("GET /console/agents/{name}/conformance", ITS_PUBLISHER, at={"name": "<tested>"}),
+    route("POST /console/agents/{name}/conformance", ADMINS, at={"name": "<tested>"}, data={}),
+    route(
+        "GET /console/agents/{name}/conformance/report.{extension}",
+        ITS_PUBLISHER,
+        at={"name": "<tested>", "extension": "json"},
+    ),
     route("GET /console/agents/{name}/try", AGENTS_USERS),
     route("POST /console/agents/{name}/try", AGENTS_USERS, data={"text": "hello", "context": "<new>"}),
     route("GET /console/tasks", LISTED_TO_BOTH, shows="<asking>"),

@@ -76,7 +76,8 @@ def state_of(agent: Json) -> str:
 
 
 def _verdict(verdict: Json) -> str:
-    outcome = "pass" if verdict["passed"] else f"fail: {', '.join(verdict['failed'])}"
+    passed = "partial pass" if verdict["partial"] else "pass"
+    outcome = passed if verdict["passed"] else f"fail: {', '.join(verdict['failed'])}"
     return f"{outcome} ({'read-only, ' if verdict['readOnly'] else ''}card version {verdict['cardVersion']})"
 
 

@@ -17,6 +17,7 @@ from waybill.cli.agent_output import (
     state_of,
     warn_of_catalog,
 )
+from waybill.cli.conformance import print_report
 from waybill.client import GatewayClient, connect, segment
 from waybill.terminal import Failure, JsonOption, note, print_json, print_table, say
 
@@ -177,26 +178,22 @@ def test(
     name: NameArgument,
     read_only: Annotated[bool, typer.Option("--read-only", help="Send the agent no message.")] = False,
     prompt: Annotated[str | None, typer.Option(help="What to say to the agent.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget earlier failures that are not judged again.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show passes, and each failure in full.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Have the gateway run the conformance suite on an agent. Exits 1 if a MUST fails, 2 if it could not run."""
+    from conformance.report import ConformanceReport
+
     client, path = connect(), _path(name) + "/conformance"
-    run = client.post(path, {"readOnly": read_only, "prompt": prompt})
+    run = client.post(path, {"readOnly": read_only, "prompt": prompt, "fresh": fresh})
     while run["state"] == "running":
         time.sleep(1)
         run = client.get(path)
+    if run["report"]:
+        print_report(ConformanceReport.model_validate(run["report"]), as_json=as_json, verbose=verbose)
     if run["state"] == "error":
         raise Failure(run["error"], exit_code=2)
-    suite_report = run["report"]
-    if as_json:
-        print_json(suite_report)
-    else:
-        if failed := [check for check in suite_report["checks"] if check["verdict"] == "fail"]:
-            print_table(["failed", "level", "detail"], [(each["id"], each["level"], each["detail"]) for each in failed])
-        for remark in suite_report["notes"]:
-            note(remark)
-        counts = ", ".join(f"{count} {standing}" for standing, count in suite_report["counts"].items() if count)
-        say(f"{name}: {run['state']} ({counts}). Messages sent: {suite_report['messagesSent']}.", bold=True)
     raise typer.Exit(0 if run["state"] == "pass" else 1)
 
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from waybill.terminal import Failure, JsonOption, print_json, print_table, say
+from waybill.cli import conformance_files as files
+from waybill.cli.conformance_files import CANNOT_RUN
+from waybill.terminal import Failure, JsonOption, note, print_json, print_table, say
 
 if TYPE_CHECKING:
     from conformance.options import Options
     from conformance.report import ConformanceReport
 
-_CANNOT_RUN = 2
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
@@ -40,10 +41,12 @@ def command(
     read_only: Annotated[bool, typer.Option("--read-only", help="Send no message, so start no work.")] = False,
     prompt: Annotated[str | None, _option("A message that the agent completes quickly.", "TEXT")] = None,
     scenario: Annotated[
-        Path | None, _option("A TOML file of prompts that draw a question, a long task or a failure.", "FILE")
+        Path | None, _option("A TOML file of waivers, and of prompts that draw a question or a long task.", "FILE")
     ] = None,
     only: Annotated[list[str] | None, _option("Run only this check, group or pattern.", "CHECK")] = None,
     waive: Annotated[list[str] | None, _option("Let this check fail, for this reason.", "CHECK=REASON")] = None,
+    baseline: Annotated[Path | None, _option("Fail only on what is not in this file.", "FILE")] = None,
+    write_baseline: Annotated[Path | None, _option("Record the MUST failures here, and exit 0.", "FILE")] = None,
     timeout: Annotated[float, typer.Option(help="The limit for one request.", metavar="SECONDS")] = 30,
     grace: Annotated[float, typer.Option(help="The limit for what is due at once.", metavar="SECONDS")] = 5,
     webhook_url: Annotated[str | None, _option("Where a remote agent can reach the push receiver.", "URL")] = None,
@@ -56,24 +59,27 @@ def command(
 ) -> None:
     """Judge a live agent against the A2A spec.
 
-    Exits 0 if no MUST failed, 1 if one did, and 2 if the agent could not be judged.
+    Exits 0 if no MUST failed, waivers and the baseline aside, 1 if one did, and 2 if the agent could not be judged.
     """
     import asyncio
 
     if show_list:
         return _list(as_json)
     if not url:
-        raise Failure("Give the agent's URL, as in `waybill conformance https://agent.example.com`.", _CANNOT_RUN)
-    for path in filter(None, (junit, html)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise Failure(f"Cannot write {path}. Name a file in a folder that exists.", _CANNOT_RUN)
+        raise Failure("Give the agent's URL, as in `waybill conformance https://agent.example.com`.", CANNOT_RUN)
+    if baseline and write_baseline:
+        raise Failure("Give --baseline to compare with a file, or --write-baseline to update it, not both.", CANNOT_RUN)
+    files.check_writable(junit, html, write_baseline)
+    known = files.read_baseline(baseline or write_baseline, must_exist=bool(baseline))
+    prompts, waivers = files.read_scenario(scenario)
+    waivers |= {name: reason or "no reason given" for name, _, reason in (w.partition("=") for w in waive or ())}
 
     host, _, port = webhook_listen.rpartition(":")
     options = _options(
-        scenario=_scenario(scenario) | ({} if prompt is None else {"prompt": prompt}),
+        scenario=prompts | ({} if prompt is None else {"prompt": prompt}),
         read_only=read_only,
         only=[pattern for listed in only or () for pattern in listed.split(",")],
-        waivers={name: reason or "no reason given" for name, _, reason in (w.partition("=") for w in waive or ())},
+        waivers=waivers,
         timeout=timeout,
         grace=grace,
         webhook_url=webhook_url,
@@ -82,10 +88,19 @@ def command(
     )
     credentials = _headers(bearer, header, "A2A_HEADER"), _headers(other_bearer, other_header, "A2A_OTHER_HEADER")
     if credentials[1] and credentials[0] == credentials[1]:
-        raise Failure("Both callers have the same credential. Isolation takes two different ones.", _CANNOT_RUN)
+        raise Failure("Both callers have the same credential. Isolation takes two different ones.", CANNOT_RUN)
     with _progress() as progress:
         report = asyncio.run(_run(url.strip(), also_host or [], credentials, options, progress))
-    _publish(report, junit=junit, html=html, as_json=as_json, verbose=verbose)
+    if write_baseline and not report.error:
+        known = known.updated_by(report)
+        files.write_baseline(write_baseline, known)
+        note(f"Wrote {write_baseline}. Commit it, and pass it as --baseline.")
+    if baseline or write_baseline:
+        report = known.applied_to(report)
+    print_report(report, as_json=as_json, verbose=verbose)
+    files.write_reports(report, junit=junit, html=html)
+    if report.error:
+        raise Failure(report.error.detail, CANNOT_RUN)
     raise typer.Exit(0 if report.passed else 1)
 
 
@@ -122,14 +137,14 @@ async def _run(
     try:
         egress = EgressSettings(allow=sorted(hosts))
     except ValueError:
-        raise Failure("That address names no host. Give one such as https://agent.example.com.", _CANNOT_RUN) from None
-    async with Outbound(egress) as outbound:
+        raise Failure("That address names no host. Give one such as https://agent.example.com.", CANNOT_RUN) from None
+    async with Outbound(egress, reuse=False) as outbound:
         client, tls_only = outbound.client(trusted_host=host), url.lower().startswith("https:")
         first, second = (WithHeaders(client, each, hosts, tls_only=tls_only) if each else None for each in credentials)
         try:
             return await judge(url, ProbeClients(client, first, second), options, progress)
         except CannotRun as error:
-            raise Failure(str(error), _CANNOT_RUN) from None
+            raise Failure(str(error), CANNOT_RUN) from None
 
 
 def _options(**given: Any) -> "Options":
@@ -144,23 +159,10 @@ def _options(**given: Any) -> "Options":
         name = str(first["loc"][0])
         if name != "scenario":
             flag = "webhook-listen" if name == "webhook_port" else name.replace("_", "-")
-            raise Failure(f"--{flag}: {first['msg']}.", _CANNOT_RUN) from None
-        keys = ", ".join(Scenario.model_fields)
+            raise Failure(f"--{flag}: {first['msg']}.", CANNOT_RUN) from None
+        keys = ", ".join([*Scenario.model_fields, "waivers"])
         problem = f"is not one of {keys}" if first["type"] == "extra_forbidden" else "has to be some text or a table"
-        raise Failure(f"The scenario's {first['loc'][1]!r} {problem}.", _CANNOT_RUN) from None
-
-
-def _scenario(path: Path | None) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-    except OSError as error:
-        raise Failure(f"Cannot read {path}: {error.strerror}.", _CANNOT_RUN) from None
-    except UnicodeDecodeError:
-        raise Failure(f"{path} is not UTF-8. Save it in that encoding.", _CANNOT_RUN) from None
-    except tomllib.TOMLDecodeError as error:
-        raise Failure(f"{path} is not valid TOML: {error}.", _CANNOT_RUN) from None
+        raise Failure(f"The scenario's {first['loc'][1]!r} {problem}.", CANNOT_RUN) from None
 
 
 def _headers(bearer: str | None, lines: list[str] | None, variable: str) -> dict[str, str]:
@@ -170,7 +172,7 @@ def _headers(bearer: str | None, lines: list[str] | None, variable: str) -> dict
     headers = {}
     for line in given:
         if not (found := re.fullmatch(r"([A-Za-z0-9_-]+) *: *([!-~][ -~]*)", line.strip())):
-            raise Failure("A credential cannot be sent as a header. Write 'Name: value', in ASCII.", _CANNOT_RUN)
+            raise Failure("A credential cannot be sent as a header. Write 'Name: value', in ASCII.", CANNOT_RUN)
         headers[found[1]] = found[2]
     return headers
 
@@ -185,21 +187,11 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _publish(
-    report: "ConformanceReport", *, junit: Path | None, html: Path | None, as_json: bool, verbose: bool
-) -> None:
-    from conformance.formats import html as html_format
-    from conformance.formats import junit as junit_format
+def print_report(report: "ConformanceReport", *, as_json: bool, verbose: bool) -> None:
     from conformance.formats import terminal
 
     if as_json:
         print_json(report.model_dump(mode="json"))
-    else:
+    elif report.checks or (report.error and report.error.reply):  # Else the error's one line says it all.
         for line, colour in terminal.lines(report, verbose=verbose):
             say(line, color=colour)
-    for path, write in (junit, junit_format.write), (html, html_format.write):
-        try:
-            if path:
-                path.write_text(write(report), encoding="utf-8")
-        except OSError as error:
-            raise Failure(f"Cannot write {path}: {error.strerror}.", _CANNOT_RUN) from None

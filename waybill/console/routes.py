@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from foundation.api import Problem
-from waybill.console.pages import access, agents, messages, overview, sign_in, tasks
+from waybill.console.pages import access, agents, conformance, messages, overview, sign_in, tasks
 from waybill.console.rendering import STATIC
 from waybill.console.serving import ConsolePage
 from waybill.console.visit import Visit
@@ -34,6 +34,9 @@ PAGES = [
     ConsolePage("POST", "/register", agents.register, agents.form),
     ConsolePage("GET", "/agents/{name}", agents.show),
     ConsolePage("POST", "/agents/{name}", agents.act, agents.show),
+    ConsolePage("GET", "/agents/{name}/conformance", conformance.show),
+    ConsolePage("POST", "/agents/{name}/conformance", conformance.run_again, conformance.show),
+    ConsolePage("GET", "/agents/{name}/conformance/report.{extension}", conformance.download),
     ConsolePage("GET", "/agents/{name}/try", messages.form),
     ConsolePage("POST", "/agents/{name}/try", messages.start, messages.form),
     ConsolePage("GET", "/tasks", tasks.search),
