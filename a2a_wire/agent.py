@@ -39,6 +39,14 @@ class Room(Protocol):
         """Never waits."""
 
 
+class Memory(Protocol):
+    """A small value that lasts as long as one conversation with one agent, on every node."""
+
+    async def read(self) -> bytes | None: ...
+
+    async def write(self, value: bytes) -> None: ...
+
+
 @dataclass(slots=True)
 class Call:
     """A request's service parameters, sent as HTTP headers or gRPC metadata (spec 3.2.6)."""
@@ -69,6 +77,8 @@ class Call:
     """An output: the extensions that the callee activated, set before it returns or yields its first event."""
     cookies: SimpleCookie | None = None
     """The way back: what an HTTP reply set, if anything."""
+    memory: Memory | None = field(default=None, repr=False, compare=False)
+    """For an agent in the gateway's own process, which has no cookies."""
 
 
 class Agent(Protocol):

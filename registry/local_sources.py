@@ -1,12 +1,22 @@
 """The settings of the sources that do not speak A2A, for which the gateway runs the agent itself."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from foundation.api import Line
 from foundation.credentials import Secret
 from registry.fields import FrozenModel, Url
+
+
+def _not_one_string(given: Any) -> Any:
+    if isinstance(given, str):
+        raise ValueError('must be a list, such as ["python3", "report.py"]: no shell is there to split it')
+    return given
+
+
+CommandLine: TypeAlias = Annotated[list[str], Field(min_length=1), BeforeValidator(_not_one_string)]
+VariableName: TypeAlias = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class LocalSource(FrozenModel):
@@ -74,3 +84,49 @@ class ChatSource(LocalSource):
     @property
     def address(self) -> str | None:
         return self.url
+
+
+class ProgramSource(LocalSource):
+    env: dict[VariableName, Secret] = Field(default_factory=dict)
+    description: Annotated[str, StringConstraints(max_length=2000)] | None = None
+    """What its card says that it does."""
+
+
+class AcpSource(ProgramSource):
+    """A program that speaks the Agent Client Protocol on its standard input and output."""
+
+    what = "the ACP agent"
+
+    command: CommandLine
+    cwd: str
+    """The folder that every session works in."""
+    sessions: Annotated[int, Field(ge=1, le=10_000)] = 16
+    """Open at once, in each of the gateway's processes."""
+    idle_seconds: Annotated[float, Field(gt=0, le=30 * 86400)] = 900
+
+    @property
+    def program(self) -> list[str]:
+        return self.command
+
+
+class CommandSource(ProgramSource):
+    """A program that is run once for each task."""
+
+    what = "the command"
+
+    run: CommandLine
+    cwd: str | None = None
+    seconds: Annotated[float, Field(gt=0, le=30 * 86400)] = 600
+    output_bytes: Annotated[int, Field(ge=1)] = 8 * 1024 * 1024
+    """Its standard output, standard error and files together."""
+    processes: Annotated[int, Field(ge=1, le=10_000)] = 4
+    """Running at once, in each of the gateway's processes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, given: Any) -> Any:
+        return {"run": given} if isinstance(given, list | str) else given
+
+    @property
+    def program(self) -> list[str]:
+        return self.run

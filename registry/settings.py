@@ -12,7 +12,7 @@ from foundation.credentials import Credential
 from registry.addresses import base_of, typed_url
 from registry.fields import FrozenModel, Url
 from registry.headers import ForwardedNames, HeaderTable, per_conversation
-from registry.local_sources import ChatSource, LocalSource, McpSource
+from registry.local_sources import AcpSource, ChatSource, CommandSource, LocalSource, McpSource, ProgramSource
 from registry.names import checked_name, checked_prefix
 
 
@@ -41,7 +41,7 @@ Visibility: TypeAlias = Literal["internal", "partners", "public"]
 IdentityMode: TypeAlias = Literal["signed", "pseudonymous"]
 Weight: TypeAlias = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 
-LOCAL_SOURCES = ("mcp", "chat")
+LOCAL_SOURCES = ("mcp", "chat", "acp", "command")
 """Each has a row in the table of connectors."""
 SOURCES = frozenset({"url", "backends", "card", *LOCAL_SOURCES})
 ADDRESS_SETTINGS = SOURCES | {"endpoint", "resolve"}
@@ -125,6 +125,9 @@ class AgentOptions(FrozenModel):
     """The card itself, in any published shape."""
     mcp: McpSource | None = None
     chat: ChatSource | None = None
+    acp: AcpSource | None = None
+    command: CommandSource | None = None
+    """Accepted from the config file only, as `acp` is."""
     endpoint: Url | None = None
     """Where to call the agent, whatever its card says."""
 
@@ -210,6 +213,11 @@ class AgentSettings(AgentOptions):
     def _headers_can_be_sent(self) -> Self:
         if self.program and self.headers:
             raise ValueError("`headers` go with a URL, not with a `command`")
+        if isinstance(self.local, ProgramSource) and (self.auth or self.identity or self.forward_headers):
+            raise ValueError(
+                f"`auth`, `identity` and `forward_headers` do not go with `{self.source}`, which is sent no request. "
+                f"Give it a key in `{self.source}.env`"
+            )
         if self.local and self.local.shares_connection:
             why = f"with `{self.source}`: all callers share one connection"
             if per_conversation(self.headers):

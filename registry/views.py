@@ -226,7 +226,8 @@ def conformance_view(record: AgentRecord) -> ConformanceView | None:
 def _settings(record: AgentRecord) -> dict[str, Any]:
     shown = record.settings.model_dump(mode="json", exclude={"auth", "card"})
     local = shown[record.settings.source] if record.settings.local else {}
-    local.pop("command", None)  # An argument may be a secret.
+    for arguments in ("command", "run"):  # One may be a secret.
+        local.pop(arguments, None)
     for table in (shown, local):
         if "?" in (table.get("url") or ""):
             table["url"] = table["url"].partition("?")[0] + "?…"

@@ -62,7 +62,21 @@ def _read_file(path: Path, named: set[str]) -> dict[str, Any]:
     for *tables, key in _PATHS:
         if isinstance(relative := _find(settings, [*tables, key]), str) and "://" not in relative:
             _find(settings, tables)[key] = str(path.parent.absolute() / Path(relative).expanduser())
+    agents = settings.get("agents")
+    for agent in agents.values() if isinstance(agents, dict) else ():
+        _anchor_program(agent, path.parent.absolute())
     return settings
+
+
+def _anchor_program(agent: Any, folder: Path) -> None:
+    """A `command` runs in the file's folder by default, and its `cwd` or an `acp`'s is taken from there."""
+    if isinstance(_find(agent, ["command"]), list):
+        agent["command"] = {"run": agent["command"]}
+    if isinstance(_find(agent, ["command"]), dict):
+        agent["command"].setdefault("cwd", ".")
+    for source in ("command", "acp"):
+        if isinstance(cwd := _find(agent, [source, "cwd"]), str):
+            agent[source]["cwd"] = os.path.normpath(folder / Path(cwd).expanduser())
 
 
 def _read_secret(path: Path, where: str) -> str:

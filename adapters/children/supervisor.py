@@ -23,7 +23,7 @@ class Connection(Protocol):
 C = TypeVar("C", bound=Connection)
 
 
-class Supervisor(Generic[C]):
+class ChildSupervisor(Generic[C]):
     """Connects on first use. A child process that stops is restarted with back-off; anything else, on next use."""
 
     def __init__(

@@ -78,7 +78,7 @@ class LocalTask:
     def report_usage(self, *, tokens: int | None = None, usd: float | None = None) -> None:
         """The task's totals so far, which count against its budgets."""
         usage = {name: value for name, value in {"tokens": tokens, "usd": usd}.items() if value is not None}
-        if usage and not self.has_ended:
+        if usage and self._metadata != {KEY: {"usage": usage}} and not self.has_ended:
             self._metadata = {KEY: {"usage": usage}}
             if self._status.state is TaskState.WORKING:  # Else it goes with the next status.
                 self._set_status(TaskState.WORKING)

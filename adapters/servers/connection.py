@@ -13,7 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from a2a_wire.errors import LinkBroken, LinkError, NotDelivered, Unreadable
-from adapters.children.supervisor import Supervisor
+from adapters.children.supervisor import ChildSupervisor
 from adapters.excerpts import line
 from adapters.servers import transports
 from adapters.servers.card import card_of
@@ -68,7 +68,7 @@ class McpConnection:
         self._max_reply = max_reply
         is_child = self.source.command is not None
         seconds = _START_SECONDS if is_child else _LIST_SECONDS
-        self._supervisor = Supervisor(
+        self._supervisor = ChildSupervisor(
             name, "MCP server", self._open, _unreachable, is_child=is_child, start_seconds=seconds
         )
 

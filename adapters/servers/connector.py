@@ -7,7 +7,7 @@ from mcp import MCPError, types
 
 from a2a_wire import documents
 from a2a_wire.agent import Call
-from a2a_wire.errors import Oversized
+from a2a_wire.errors import ContentTypeNotSupported, Oversized
 from a2a_wire.types import Artifact, Message, Part, TaskState
 from adapters.local.tasks import LocalTask
 from adapters.servers import mapping
@@ -27,6 +27,8 @@ class McpConnector:
         return await self._connection.card()
 
     async def accept(self, message: Message) -> None:
+        if not any(part.text is not None or part.has_data for part in message.parts):
+            raise ContentTypeNotSupported("An MCP server takes text or JSON, and this message has only files.")
         await self._connection.tools()
 
     async def work(self, task: LocalTask, message: Message, call: Call) -> None:

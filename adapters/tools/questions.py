@@ -62,7 +62,7 @@ def question_for(task: Task, agent: AgentRecord, capabilities: HostCapabilities)
     if status.state is not TaskState.INPUT_REQUIRED or not capabilities.forms:
         return None
     schema = _ONE_ANSWER
-    if agent.settings.mcp:  # Its server's own form is passed on. The choice of a tool is the model's to make.
+    if agent.settings.local:  # Its connector's own form is passed on. The choice of an MCP tool is the model's to make.
         forms = [part.data for part in _parts(status) if isinstance(part.data, dict) and "requestedSchema" in part.data]
         if not forms:
             return None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
+from pathlib import Path
 from typing import Self
 
 from starlette.responses import StreamingResponse
@@ -54,6 +55,15 @@ class Download(StreamingResponse):
             while len(content) <= most and (block := await anext(self._blocks, b"")):
                 content += block
             return bytes(content) if len(content) <= most else None
+        finally:
+            await self._close()
+
+    async def save(self, path: Path) -> None:
+        try:
+            with path.open("wb") as file:
+                while self._block:
+                    await asyncio.to_thread(file.write, self._block)
+                    self._block = await anext(self._blocks, b"")
         finally:
             await self._close()
 

@@ -19,7 +19,7 @@ from gateway.files.download import Download
 from gateway.files.links import FileLinks
 from gateway.files.relay import FileRelay
 from gateway.files.uploads import Uploads
-from gateway.rules.file_urls import INLINE_BYTES, FileRef, is_upload, read_file_url, upload_url
+from gateway.rules.file_urls import INLINE_BYTES, FileRef, is_upload, read_file_url, read_link, upload_url
 from gateway.store import files, journal
 from registry.directory import Registry
 
@@ -70,12 +70,12 @@ class FileRoutes:
 
     async def linked(self, task_id: str, key: str, signature: str, request: Request) -> Response:
         """Downloads a file by the signed link that a task's agent was sent, until that task ends."""
-        if not self._links.is_genuine(task_id, key, signature):
-            raise _no_such_file()
-        task = await self._database.read(partial(journal.record, task_id=task_id))
-        if task is None or task.ended_at:
-            raise Problem(410, "This link has expired, because its task has ended.")
-        return await self._open(task.caller_id, FileRef(key, "" if is_upload(key) else task_id), request.headers, None)
+        return await self._open_linked(task_id, key, signature, request.headers)
+
+    async def open_link(self, url: str) -> Download | None:
+        """For an agent in this process. `None` if the URL is not a signed link."""
+        link = read_link(self._base_url, url)
+        return await self._open_linked(*link, {}) if link else None
 
     async def inline(self, caller: Caller, part: Part) -> Part:
         """The part with its content in place of its URL, if that is a small file of the caller's at this gateway."""
@@ -89,6 +89,14 @@ class FileRoutes:
             return part
         blob = await self._uploads.receive(caller.id, _decoded(part.raw), {"content-type": part.media_type}, "")
         return part.replace(raw=None, url=upload_url(self._base_url, blob.id))
+
+    async def _open_linked(self, task_id: str, key: str, signature: str, asked: Mapping[str, str]) -> Download:
+        if not self._links.is_genuine(task_id, key, signature):
+            raise _no_such_file()
+        task = await self._database.read(partial(journal.record, task_id=task_id))
+        if task is None or task.ended_at:
+            raise Problem(410, "This link has expired, because its task has ended.")
+        return await self._open(task.caller_id, FileRef(key, "" if is_upload(key) else task_id), asked, None)
 
     async def _open(self, owner_id: str, ref: FileRef, asked: Mapping[str, str], caller: Caller | None) -> Download:
         """A link has no `caller`: its right to the file was checked when the task was given it."""

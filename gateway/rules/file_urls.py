@@ -12,7 +12,7 @@ INLINE_BYTES: Final = 12 * 1024 * 1024 - 16 * 1024
 _TASK, _UPLOAD_KEY, _RELAY_KEY = "[0-9a-f-]{36}", "[0-9a-f]{40}", "[0-9a-f]{24}"
 _UPLOAD: Final = re.compile(f"/api/v1/files/({_UPLOAD_KEY})/?")
 _RELAYED: Final = re.compile(f"/agents/[a-z0-9-]+/files/({_TASK})/({_RELAY_KEY})/?")
-_LINK: Final = re.compile(rf"/files/({_TASK})/({_UPLOAD_KEY}|{_RELAY_KEY})/[\w-]+")
+_LINK: Final = re.compile(rf"/files/({_TASK})/({_UPLOAD_KEY}|{_RELAY_KEY})/([\w-]+)")
 
 
 class FileRef(NamedTuple):
@@ -49,7 +49,13 @@ def own_path(path: str) -> str | None:
     return match[0] if match else None
 
 
+def read_link(base_url: str, url: str) -> tuple[str, str, str] | None:
+    """The task, the file's key and the signature, if the URL has the form of a signed link."""
+    link = _LINK.fullmatch(url, len(base_url)) if url.startswith(base_url) else None
+    return (link[1], link[2], link[3]) if link else None
+
+
 def linked_key(base_url: str, task_id: str, url: str) -> str | None:
     """The key of the file, if the URL has the form of one of this task's signed links."""
-    link = _LINK.fullmatch(url, len(base_url)) if url.startswith(base_url) else None
-    return link[2] if link and link[1] == task_id else None
+    link = read_link(base_url, url)
+    return link[1] if link and link[0] == task_id else None

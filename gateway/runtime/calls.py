@@ -135,6 +135,7 @@ class Calls:
             headers["connection"] = "close"
         if not action.target.url:
             call.earlier_turns = partial(earlier_turns, self._database, self._snapshots, task, action.agent_id)
+            call.memory = self._conversations.memory(task, record)
         agent = self._connect(record, action)
         if isinstance(request, SendRequest):
             message = request.message

@@ -20,6 +20,23 @@ from registry.records import AgentRecord
 HEADER = "waybill-context"
 
 
+class StoredMemory:
+    """A `Memory`, kept in place of the cookie jar of an agent that has no origin, and deleted as a jar is."""
+
+    def __init__(self, database: Database, vault: Vault, key: JarKey) -> None:
+        self._database = database
+        self._vault = vault
+        self._key = key
+
+    async def read(self) -> bytes | None:
+        sealed = await persist(partial(self._database.read, partial(cookies.read, key=self._key)))
+        return sealed and self._vault.open(sealed)
+
+    async def write(self, value: bytes) -> None:
+        change = partial(cookies.change, key=self._key, updated=lambda _: self._vault.seal(value))
+        await persist(partial(self._database.write, change))
+
+
 class Conversations:
     def __init__(self, database: Database, registry: Registry, vault: Vault) -> None:
         self._database = database
@@ -37,6 +54,10 @@ class Conversations:
             if line := self._open(sealed).header(now_us()):
                 headers["cookie"] = line
         return headers
+
+    def memory(self, task: TaskRecord, record: AgentRecord) -> StoredMemory:
+        key = JarKey(task.context_id, task.asker_id, record.id, record.settings.source)
+        return StoredMemory(self._database, self._vault, key)
 
     async def keep_cookies(self, task: TaskRecord, action: CallAgent, given: SimpleCookie) -> None:
         def updated(sealed: bytes | None) -> bytes:

@@ -1,5 +1,6 @@
 """Builds the parts in order, each from the ones before it, and closes them in reverse."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from adapters.completions.routes import ChatApi
 from foundation.api import Endpoint
 from foundation.database import Database
 from foundation.engines import StoreError, is_emptied, postgres_engine, sqlite_engine
-from gateway.core import DELIVERY_SECONDS
+from gateway.core import DELIVERY_SECONDS, Gateway
 from waybill.assembly.alerts import open_alerts
 from waybill.assembly.chat import chat_api
 from waybill.assembly.connectors import open_local_agents
@@ -83,10 +84,12 @@ async def assemble(settings: Settings) -> AsyncIterator[Parts]:
                 "Set `data_dir` to a folder that this user may write."
             ) from None
         alerts = await enter(open_alerts(settings, database, trust.outbound, reloader))
-        local_agents = await enter(open_local_agents(settings))
+        built: asyncio.Future[Gateway] = asyncio.Future()
+        local_agents = await enter(open_local_agents(settings, built))
         registry = await enter(open_registry(settings, database, trust, alerts, local_agents, reloader))
         tracer = stack.enter_context(open_tracer())
         gateway = await enter(open_gateway(settings, database, trust, alerts, registry, tracer, reloader))
+        built.set_result(gateway.gateway)
         mcp = await enter(McpPart(settings, database, trust, registry.registry, gateway.gateway).open())
         yield Parts(settings, database, trust, registry, gateway, mcp, reloader)
 

@@ -1,23 +1,38 @@
 """The table of connectors: how an agent is reached, by the setting that is its source."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
+from importlib.util import find_spec
 
+from a2a_wire.errors import NotDelivered
 from adapters.local.connector import Connector, MakeConnector
+from adapters.local.files import OpenLink
 from adapters.local.pool import LocalAgents
 from foundation.outbound import HttpClient
+from gateway.core import Gateway
+from gateway.files.download import Download
 from gateway.limits import Limits
 from registry.records import AgentRecord
 from waybill.settings import Settings
 
 
 @contextlib.asynccontextmanager
-async def open_local_agents(settings: Settings) -> AsyncIterator[LocalAgents]:
-    """`url`, `backends` and `card` speak A2A and need no connector. Each row imports its SDK when it is first used."""
+async def open_local_agents(settings: Settings, gateway: asyncio.Future[Gateway]) -> AsyncIterator[LocalAgents]:
+    """`url`, `backends` and `card` speak A2A and need no connector. Each row imports its SDK when it is first used.
+
+    `gateway` is built later, since it needs the registry and the registry needs these.
+    """
+
+    async def open_link(url: str) -> Download | None:
+        return await (await asyncio.shield(gateway)).files.open_link(url)
+
     table: dict[str, MakeConnector] = {
         "mcp": partial(_mcp, settings.limits),
         "chat": partial(_chat, settings.limits),
+        "acp": partial(_acp, settings.limits, open_link),
+        "command": partial(_command, open_link),
     }
     async with contextlib.aclosing(LocalAgents(table, settings.limits)) as agents:
         yield agents
@@ -33,3 +48,17 @@ def _chat(limits: Limits, record: AgentRecord, http: HttpClient) -> Connector:
     from adapters.chat.connector import ChatConnector
 
     return ChatConnector(record, http, limits)
+
+
+def _acp(limits: Limits, open_link: OpenLink, record: AgentRecord, http: HttpClient) -> Connector:
+    if find_spec("acp") is None:
+        raise NotDelivered("It needs the acp extra: pip install 'a2a-waybill[acp]'")
+    from adapters.acp.connector import AcpConnector
+
+    return AcpConnector(record, limits, open_link)
+
+
+def _command(open_link: OpenLink, record: AgentRecord, http: HttpClient) -> Connector:
+    from adapters.commands.connector import CommandConnector
+
+    return CommandConnector(record, open_link)

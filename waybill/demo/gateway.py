@@ -37,11 +37,12 @@ class DemoGateway:
 
 
 @contextlib.contextmanager
-def start_gateway() -> Iterator[DemoGateway]:
+def start_gateway(config: str = "") -> Iterator[DemoGateway]:
     """It takes none of the user's own settings, and may reach nothing but the agents that are registered."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="waybill-demo-") as folder, Path(folder, "log").open("wb") as log:
+        Path(folder, "waybill.toml").write_text(config, encoding="utf-8")
         env = {name: value for name, value in os.environ.items() if not name.upper().startswith("WAYBILL_")}
         env |= {"WAYBILL_DATA_DIR": folder, "WAYBILL_EGRESS__PUBLIC": "false"}
         command = [sys.executable, "-m", "waybill", "serve", "--port", str(port)]

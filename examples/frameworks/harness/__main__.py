@@ -9,12 +9,13 @@ from pathlib import Path
 from examples.frameworks.harness.agents import check_agent, check_old_agent
 from examples.frameworks.harness.callers import check_caller, check_host
 from examples.frameworks.harness.checks import Services
+from examples.frameworks.harness.coders import check_coder
 from examples.frameworks.harness.model_server import serve_model
 from examples.frameworks.harness.programs import EXAMPLES, HARNESS, INTERPRETERS, serve
 from waybill.demo.gateway import start_gateway
 from waybill.terminal import Failure, say
 
-CHECKS = {"serve_a2a": check_agent, "serve_a2a_01": check_old_agent, "mcp_host": check_host}
+CHECKS = {"serve_a2a": check_agent, "serve_a2a_01": check_old_agent, "mcp_host": check_host, "acp_agent": check_coder}
 """By the example's file name. Any other example is a caller."""
 
 

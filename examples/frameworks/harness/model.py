@@ -27,6 +27,9 @@ def reply(prompt: Prompt) -> str | ToolCall:
         return in_stock(parts)
     if ask := _tool(prompt, "ask_supplier"):
         return _buy(prompt, ask)
+    if "edit" in prompt.tools and (edit := re.search(r"Change (\w+) to (\w+) in (\S+)", " ".join(prompt.said))):
+        arguments = {"oldString": edit[1], "newString": edit[2], "filePath": edit[3]}
+        return "Done." if prompt.results else ToolCall("edit", arguments)
     return "I was offered no supplier."
 
 

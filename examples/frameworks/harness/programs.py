@@ -67,7 +67,7 @@ def start(
             process = subprocess.Popen(
                 [INTERPRETERS[script.suffix], script, *arguments],
                 cwd=project,
-                env={"HOME": folder, "TMPDIR": folder, **_environment(script.parent.name), **_offline(), **variables},
+                env={**variables_in(folder, script), **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -92,6 +92,10 @@ def serve(script: Path, variables: Mapping[str, str]) -> Iterator[tuple[Program,
     with start(script, [str(port)], variables) as program:
         program.wait_for_port(port)
         yield program, f"http://127.0.0.1:{port}"
+
+
+def variables_in(home: str, script: Path) -> dict[str, str]:
+    return {"HOME": home, "TMPDIR": home, **_environment(script.parent.name), **_offline()}
 
 
 def _environment(name: str) -> dict[str, str]:
