@@ -15,8 +15,9 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks.loads import blocking_tasks, held_streams, lasting, streamed_events
+from benchmarks.loads import blocking_tasks, held_streams, lasting, streamed_events, token_streams
 from benchmarks.peers import PEERS
+from benchmarks.stub_agent import TOKENS_A_SECOND
 from benchmarks.targets import NotInstalled, cpu_seconds, run_module
 from foundation.open_files import raise_open_file_limit
 from waybill.terminal import print_table
@@ -28,6 +29,8 @@ FIGURES = {
     "latency": "added latency (µs)",
     "event-2000": "CPU per event, of 2,000 (µs)",
     "event-20000": "CPU per event, of 20,000 (µs)",
+    "token": "CPU per token, at 20 a second (µs)",
+    "token-delay": "a token's added delay, 99th percentile (µs)",
     "stream": "memory per held stream (KiB)",
     "busy-latency": "a send while they are held (µs)",
     "idle": "idle memory (MiB)",
@@ -38,9 +41,10 @@ FIGURES = {
 async def tasks(target, seconds):
     pids = {"task": target.pid} | ({"database": target.database_pid} if target.database_pid else {})
     before = {name: cpu_seconds(pid) for name, pid in pids.items()}
-    took = await blocking_tasks(target, lasting(seconds))
+    connections = 32 * target.workers
+    took = await blocking_tasks(target, lasting(seconds), connections)
     cpu = {name: (cpu_seconds(pid) - before[name]) / len(took) * 1e6 for name, pid in pids.items()}
-    return cpu | {"rate": 32 / statistics.mean(took)}
+    return cpu | {"rate": connections / statistics.mean(took)}
 
 
 async def latency(target, seconds):
@@ -60,6 +64,16 @@ async def events(target, seconds):
     return figures
 
 
+async def tokens(agent, streams, target, seconds):
+    if not target.streams:
+        return {}
+    count, before = round(2 * seconds * TOKENS_A_SECOND), target.cpu_seconds()
+    delays = await token_streams(target, streams, count)
+    cpu, direct = target.cpu_seconds() - before, await token_streams(agent, streams, count // 3)
+    added = statistics.quantiles(delays, n=100)[98] - statistics.quantiles(direct, n=100)[98]
+    return {"token": cpu / len(delays) * 1e6, "token-delay": added * 1e6}
+
+
 async def memory(target, streams):
     """Memory per open stream. It needs a fresh process, since memory freed by earlier work would hide the growth."""
     figures = {"ready": target.ready_seconds * 1000, "idle": target.memory() / 2**20}
@@ -72,7 +86,7 @@ async def memory(target, streams):
     return figures
 
 
-def run(peers, rounds, seconds, streams):
+def run(peers, rounds, seconds, streams, paced_streams):
     """Gives each figure's samples by peer. A peer that is not installed has none."""
     samples = {peer: defaultdict(list) for peer in peers}
 
@@ -91,8 +105,9 @@ def run(peers, rounds, seconds, streams):
             keep(peer, asyncio.run(memory(target, streams=0)))
             asyncio.run(blocking_tasks(target, lasting(1)))  # To warm up.
         rng = random.Random(0)
-        for measure in (tasks, partial(added_latency, agent), events):
-            for _ in range(rounds):
+        measures = dict.fromkeys((tasks, partial(added_latency, agent), events), rounds)
+        for measure, times in (measures | {partial(tokens, agent, paced_streams): (rounds + 2) // 3}).items():
+            for _ in range(times):
                 for peer in rng.sample(list(targets), len(targets)):
                     keep(peer, asyncio.run(measure(targets[peer], seconds)))
     return samples
@@ -115,10 +130,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=1.5, help="how long a round loads each peer with tasks")
     parser.add_argument("--streams", type=int, default=5000, help="how many to hold open")
+    parser.add_argument("--token-streams", type=int, default=100, help="how many bring 20 tokens a second at once")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, for benchmarks.chart")
     options = parser.parse_args()
     raise_open_file_limit()
-    samples = run(options.peers, options.rounds, options.seconds, options.streams)
+    samples = run(options.peers, options.rounds, options.seconds, options.streams, options.token_streams)
     figures = {peer: {name: statistics.median(taken) for name, taken in of.items()} for peer, of in samples.items()}
     report(figures)
     if options.json:

@@ -8,7 +8,7 @@ import uuid
 
 import aiohttp
 
-from benchmarks.stub_agent import HOLD, chunk_text
+from benchmarks.stub_agent import HOLD, TOKENS, TOKENS_A_SECOND, chunk_text
 from tests.support.server import state_of, text_of, user_message
 from tests.support.waiting import PATIENCE
 
@@ -57,6 +57,27 @@ async def streamed_events(target, iterations, chunks):
                 raise WrongReply(lines[-3:])
             count += chunks
     return count
+
+
+async def token_streams(target, streams, tokens):
+    """Streams at once, each of `tokens` chunks at a model's pace. Gives the seconds that each chunk was on its way."""
+    delays = []
+
+    async def caller(session, number):
+        await asyncio.sleep(number / streams * 10 / TOKENS_A_SECOND)  # Real streams are not in step.
+        numbers = []
+        async with _open_stream(session, target, f"{TOKENS}{tokens}") as response:
+            async for line in response.content:
+                if line.startswith(b"data:") and (update := json.loads(line[5:])["result"].get("artifactUpdate")):
+                    number, sent_at = update["artifact"]["parts"][0]["text"].split()
+                    delays.append(time.monotonic() - float(sent_at))
+                    numbers.append(int(number))
+        if numbers != list(range(tokens)):
+            raise WrongReply(f"Of {tokens} chunks, these arrived: {numbers}")
+
+    async with session_with(target) as session:
+        await asyncio.gather(*(caller(session, number) for number in range(streams)))
+    return delays
 
 
 @contextlib.asynccontextmanager

@@ -34,7 +34,8 @@ def waybill(agent_url, *, config="", follow=None, database=None, workers=1, data
         server.stop()
         began = time.monotonic()
         server.start()
-        yield Target(url, server.process.pid, headers, time.monotonic() - began, follow is None, database_pid)
+        ready_seconds, streams = time.monotonic() - began, follow is None and workers == 1
+        yield Target(url, server.process.pid, headers, ready_seconds, streams, database_pid, workers)
 
 
 @contextlib.contextmanager
@@ -151,6 +152,7 @@ PEERS = {
     "waybill-unstreamed": partial(waybill, follow="poll"),
     "waybill-postgres": partial(waybill_on_postgres, workers=1),
     "waybill-postgres-2": partial(waybill_on_postgres, workers=2),
+    "waybill-postgres-4": partial(waybill_on_postgres, workers=4),
     "litellm": litellm,
     "contextforge": contextforge,
 }

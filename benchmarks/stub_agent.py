@@ -1,7 +1,8 @@
 """An A2A 1.0 agent that costs as little as it can, so that a benchmark measures the gateway in front of it.
 
 `SendMessage` completes a task whose artifact repeats the text. `SendStreamingMessage` takes a number as its text and
-streams that many chunks, or `hold` and stays at work until the caller leaves.
+streams that many chunks, or `hold` and stays at work until the caller leaves. With `tokens N` it streams N chunks at a
+model's pace, each of which holds the time when it was sent.
 
 Usage: python -m benchmarks.stub_agent PORT
 """
@@ -9,12 +10,15 @@ Usage: python -m benchmarks.stub_agent PORT
 import asyncio
 import json
 import sys
+import time
 import uuid
 
 import uvloop
 from aiohttp import web
 
 HOLD = "hold"
+TOKENS = "tokens "
+TOKENS_A_SECOND = 20
 
 
 def chunk_text(number):
@@ -37,11 +41,16 @@ async def card(request):
     )
 
 
+def pieces(text):
+    if text.startswith(TOKENS):
+        return (f"{number} {time.monotonic()}" for number in range(int(text.removeprefix(TOKENS))))
+    return map(chunk_text, range(int(text))) if text.isdigit() else [text]
+
+
 def events(text):
-    """A number streams that many chunks; any other text is repeated in one."""
     ids = {"taskId": str(uuid.uuid4()), "contextId": str(uuid.uuid4())}
     yield {"task": {"id": ids["taskId"], "contextId": ids["contextId"], "status": {"state": "TASK_STATE_WORKING"}}}
-    for number, piece in enumerate(map(chunk_text, range(int(text))) if text.isdigit() else [text]):
+    for number, piece in enumerate(pieces(text)):
         artifact = {"artifactId": "answer", "parts": [{"text": piece}]}
         yield {"artifactUpdate": {**ids, "artifact": artifact, "append": number > 0}}
     yield {"statusUpdate": {**ids, "status": {"state": "TASK_STATE_COMPLETED"}}}
@@ -67,6 +76,8 @@ async def rpc(request):
         await response.write(f"data: {json.dumps(envelope | {'result': event})}\n\n".encode())
         if text == HOLD:
             await asyncio.Event().wait()
+        elif text.startswith(TOKENS) and "statusUpdate" not in event:
+            await asyncio.sleep(1 / TOKENS_A_SECOND)
     return response
 
 

@@ -29,6 +29,7 @@ class Target:
     ready_seconds: float = 0
     streams: bool = True
     database_pid: int | None = None
+    workers: int = 1
 
     def cpu_seconds(self):
         return cpu_seconds(self.pid)

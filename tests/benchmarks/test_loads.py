@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 from benchmarks import large_store
-from benchmarks.loads import WrongReply, blocking_tasks, held_streams, streamed_events
+from benchmarks.loads import WrongReply, blocking_tasks, held_streams, streamed_events, token_streams
 from benchmarks.peers import relay
 from benchmarks.targets import Target, run_module
 from tests.support.scripted_agent import chunk, status, task
@@ -15,6 +15,7 @@ async def test_the_loads_run_through_the_relay_and_the_gateway(server):
         gateway = Target(server.agent_url(server.register(agent.url)), server.process.pid, server.headers())
         for target in (floor, gateway):
             assert await streamed_events(target, range(2), chunks=100) == 200
+            assert len(await token_streams(target, 1, tokens=3)) == 3
             async with held_streams(target, 5):
                 assert len(await blocking_tasks(target, range(40))) == 40
             assert target.cpu_seconds() > 0
