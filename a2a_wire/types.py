@@ -216,6 +216,8 @@ class Streamed(NamedTuple):
     """The task has ended or waits for its caller after this event. Version 0.3 closes the stream there."""
     written: bytes = b""
     """The event already serialized as a 1.0 StreamResponse, if available."""
+    has_next: bool = False
+    """The next event is ready, so the two may leave in one write."""
 
 
 class Authentication(Model):

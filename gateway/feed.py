@@ -42,7 +42,8 @@ class FeedReader:
         self._bytes = 0
         self._behind = not new
         self._stop: A2AError | None = None
-        self._news = asyncio.Event()
+        self._has_news = False
+        self._waiting: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,9 +65,10 @@ class FeedReader:
         The next call empties it.
         """
         self._drop_given()
-        if self.caught_up:
-            await self._news.wait()
-        self._news.clear()
+        if self.caught_up and not self._has_news:
+            self._waiting = asyncio.get_running_loop().create_future()
+            await self._waiting
+        self._has_news = False
         if self._stop:
             raise self._stop
         entries = [entry for entry in self._buffer if entry.seq > self.seq]
@@ -100,15 +102,20 @@ class FeedReader:
         self._bytes += size
         if self.command is not None and self.command in outcomes:
             self.outcome = outcomes[self.command]
-        self._news.set()
+        self._wake()
 
     def fall_behind(self) -> None:
         self._buffer, self._bytes, self._behind = [], 0, True
-        self._news.set()
+        self._wake()
 
     def stop(self, why: A2AError) -> None:
         self._stop = why
-        self._news.set()
+        self._wake()
+
+    def _wake(self) -> None:
+        self._has_news = True
+        if self._waiting and not self._waiting.done():
+            self._waiting.set_result(None)
 
     async def _read_journal(self) -> list[JournalEntry]:
         self._behind = False  # First, so that whatever is committed during the read is heard.

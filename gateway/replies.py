@@ -65,7 +65,7 @@ class Turn:
             entries.reverse()
             while entries and not rests:
                 rests = entries[-1].rests
-                yield _streamed(entries.pop(), final=rests)
+                yield _streamed(entries, final=rests, is_last=rests)
             entries = [] if rests else await self._reader.next()
 
     def _take(self, entries: list[JournalEntry], *, until_rest: bool = False) -> bool:
@@ -138,14 +138,15 @@ async def rest_of_task(reader: FeedReader, last_seq: int | None) -> Stream:
         while entries:
             ends = entries[-1].state in TERMINAL
             final = ends or (len(entries) == 1 and entries[0].rests and reader.caught_up)
-            yield _streamed(entries.pop(), final=final)
+            yield _streamed(entries, final=final, is_last=ends)
             if ends:
                 return
 
 
-def _streamed(entry: JournalEntry, *, final: bool) -> Streamed:
-    """The entry is taken out of its list for this, so that nothing holds it while the stream waits for the next."""
-    return Streamed(entry.event, entry.seq, final, entry.written)
+def _streamed(entries: list[JournalEntry], *, final: bool, is_last: bool) -> Streamed:
+    """Takes the entry off the end of the list, so that nothing holds it while the stream waits for the next."""
+    entry = entries.pop()
+    return Streamed(entry.event, entry.seq, final, entry.written, bool(entries) and not is_last)
 
 
 async def until_done(reader: FeedReader, seconds: float) -> None:

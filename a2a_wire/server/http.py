@@ -22,7 +22,7 @@ from a2a_wire.server.body import RequestLimits, read_body
 from a2a_wire.server.disconnects import while_connected
 from a2a_wire.server.dispatch import Directory, as_a2a_error
 from a2a_wire.server.jsonrpc import JsonRpcExchange
-from a2a_wire.server.replies import ChunkedResponse
+from a2a_wire.server.replies import SLICE_BYTES, ChunkedResponse
 from a2a_wire.server.rest import RestExchange
 from a2a_wire.server.sse import EventStream, frame, raw_headers
 from a2a_wire.server.validation import read_request
@@ -74,6 +74,7 @@ class _AgentEndpoint:
             if operation in STREAMS:
                 events = EventStream(receive, send, lambda: write_extensions(dialect, call.activated), self._keep_alive)
             started = dialect.invoke(agent, operation, read_request(dialect, operation, params), call)
+            del params  # The call may last long.
             if events:
                 await events.run(_frames(started, exchange), open_within=self._opens_within(call))
                 return
@@ -134,15 +135,25 @@ async def _frames(stream: Stream, exchange: Exchange) -> AsyncGenerator[bytes, N
     def write(seq: int | None, task: Task) -> bytes:
         return frame(exchange.wrap(encoding.write_event(Streamed(task))), seq)
 
+    ready = bytearray()
     async with aclosing(stream):
         async for streamed in stream:
+            is_last = streamed.final and exchange.dialect.closes_after_turn
             if type(streamed.event) is LargeTask:
                 async with aclosing(write_around(streamed.event, encoding, partial(write, streamed.seq))) as chunks:
                     async for chunk in chunks:
                         yield chunk
                         del chunk
             else:
-                yield frame(exchange.wrap(encoding.write_event(streamed)), streamed.seq)
-            if streamed.final and exchange.dialect.closes_after_turn:
+                ready += frame(exchange.wrap(encoding.write_event(streamed)), streamed.seq)
+                if is_last or not streamed.has_next or len(ready) >= SLICE_BYTES:
+                    yield _taken(ready)
+            if is_last:
                 return
             del streamed  # Its memory goes back to the budget when the next is asked for.
+
+
+def _taken(ready: bytearray) -> bytes:
+    data = bytes(ready)
+    ready.clear()
+    return data

@@ -15,7 +15,7 @@ from gateway.runtime.writer import TaskWriter
 
 _BACKLOG_BYTES = 128 * 1024
 """A call pauses while the events that wait for a commit are larger than this."""
-_LONGEST_SLEEP = 30.0
+_LONGEST_SLEEP = 30 * MICRO
 """The alarm is by the wall clock, which may be set while the runner sleeps."""
 _TICK = Tick()
 
@@ -34,6 +34,8 @@ class Runner:
         self._jobs: dict[CallId, asyncio.Task[None]] = {}
         self._has_news = False
         self._wakeup: asyncio.Future[None] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = 0
         self._taken_size = machine.task.size
         self._paused: list[asyncio.Future[None]] = []
         self._crash: Exception | None = None
@@ -81,17 +83,31 @@ class Runner:
                 wake_at = effects.wake_at
                 del effects  # It holds the entries, and the wait may be long.
                 if not self.has_commands and not self._has_news:
-                    seconds = _LONGEST_SLEEP if wake_at is None else (wake_at - now_us()) / MICRO
-                    # Timers count whole milliseconds, and one that fired early would only be set again.
-                    alarm = loop.call_later(min(seconds + 0.001, _LONGEST_SLEEP), self.give, _TICK)
+                    self._set_alarm(loop, wake_at)
                     self._wakeup = loop.create_future()
                     await self._wakeup
-                    alarm.cancel()
                 elif wake_at is not None and wake_at <= now_us():
                     self.give(_TICK)  # An agent that never pauses must not keep the alarm from going off.
         finally:
+            if self._alarm:
+                self._alarm.cancel()
             while self._jobs:  # A canceled job keeps its frames, which would hold this runner and a message in a cycle.
                 self._jobs.popitem()[1].cancel()
+
+    def _set_alarm(self, loop: asyncio.AbstractEventLoop, wake_at: int | None) -> None:
+        """One that goes off sooner is left as it is, since most inputs only put the next expiry off."""
+        if self._alarm and (wake_at is None or self._alarm_at <= wake_at):
+            return
+        if self._alarm:
+            self._alarm.cancel()
+        now = now_us()
+        self._alarm_at = now + _LONGEST_SLEEP if wake_at is None else min(wake_at, now + _LONGEST_SLEEP)
+        # Timers count whole milliseconds, and one that fired early would only be set again.
+        self._alarm = loop.call_later((self._alarm_at - now) / MICRO + 0.001, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.give(_TICK)
 
     async def _commit(self, effects: Effects) -> bool:
         """True if the task has been released."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, insert, update
@@ -22,11 +23,12 @@ from gateway.store.tables import commands, contexts, events, files, task_locks, 
 from gateway.store.tallies import Tallies
 from gateway.store.webhooks import mark_due
 
+_INDEXED = ("state", "reason", "updated_at", "ended_at", "active_agent_id", "node", "wake_at")
+_indexed = itemgetter(*_INDEXED)
 _FENCE = Lookup(
-    *tasks.c["id", "epoch", "version", "node", "commands", "pushed", "children", "active_agent_id", "has_secrets"],
-    tasks.c.readers,
+    *tasks.c[("id", "epoch", "version", "commands", "readers", "pushed", "children", "has_secrets", *_INDEXED)]
 )
-_UPDATE = Prepared(update(tasks).where(tasks.c.id == bindparam("task")))
+_UPDATE, _UPDATE_UNINDEXED = (Prepared(update(tasks).where(tasks.c.id == bindparam("task"))) for _ in range(2))
 _ANSWER = Prepared(update(commands).where(commands.c.task_id == bindparam("task"), commands.c.number == bindparam("n")))
 _APPEND = Prepared(insert(events))
 
@@ -72,6 +74,7 @@ class Commits:
         stored = {row.id: row for row in _FENCE.run(connection, [commit.task.id for commit in commits])}
         results: list[Receipt | Exception] = []
         updates: list[dict[str, Any]] = []
+        unindexed: list[dict[str, Any]] = []
         applied: list[tuple[Commit, Receipt]] = []
         for commit in commits:
             task, columns, effects, *_ = commit
@@ -83,15 +86,20 @@ class Commits:
             else:
                 released = effects.release and row.commands == effects.seen
                 holder = {"node": None, "wake_at": effects.wake_at} if released else {"node": row.node, "wake_at": None}
-                updates.append({"task": row.id, **columns, **holder})
+                values = {"task": row.id, **columns, **holder}
                 if columns["active_agent_id"] is None:  # It is whatever the reservation or the queue makes it.
-                    updates[-1]["active_agent_id"] = "" if effects.reserve or effects.enqueued else row.active_agent_id
+                    values["active_agent_id"] = "" if effects.reserve or effects.enqueued else row.active_agent_id
+                if _indexed(values) == row[-len(_INDEXED) :]:  # As after a chunk. SQLite would rewrite every index.
+                    unindexed.append({name: value for name, value in values.items() if name not in _INDEXED})
+                else:
+                    updates.append(values)
                 receipt = Receipt(released, row.commands, row.pushed, [])
                 results.append(receipt)
                 applied.append((commit, receipt))
         if not applied:
             return results
         _UPDATE.run(connection, updates)
+        _UPDATE_UNINDEXED.run(connection, unindexed)
         self._append(connection, [commit for commit, _ in applied])
         if pushed := [commit.task.id for commit, receipt in applied if receipt.pushed and commit.effects.entries]:
             mark_due(connection, pushed)

@@ -248,6 +248,25 @@ async def test_a_silent_stream_opens_and_is_kept_alive(http, canned):
         assert [await anext(lines) for _ in range(4)] == [": keep-alive", ""] * 2
 
 
+async def test_a_reader_that_takes_nothing_has_its_stream_ended(http, canned, monkeypatch):
+    monkeypatch.setattr("a2a_wire.server.sse.STALL_SECONDS", 0.05)
+    ended = asyncio.Event()
+
+    async def answer(call):
+        try:
+            while True:
+                yield Streamed(TASK.replace(metadata={"filler": "x" * 50_000}))
+        finally:
+            ended.set()
+
+    canned.answer = answer
+    async with (
+        serving(canned.directory, keep_alive=0.01) as quick,
+        http.stream("GET", f"{quick.url}/tasks/t1:subscribe"),
+    ):
+        await asyncio.wait_for(ended.wait(), PATIENCE)
+
+
 async def test_a_slow_reader_holds_its_stream_back(http, canned):
     made = 0
 

@@ -1,7 +1,7 @@
 """Extends uvicorn's HTTP connection so that it is safe to expose without a proxy."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -14,6 +14,39 @@ HEAD_SECONDS = 75
 PROGRESS_BYTES = 1024
 
 
+class _JoinsHead:
+    """Stands for the transport of one response, and sends its head with the start of its body if that is ready."""
+
+    __slots__ = ("_head", "_loop", "_transport")
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            self._loop.call_soon(self._flush)
+        elif self._head:
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+        else:
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self._transport.is_closing():
+            self._transport.write(self._head)
+        self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class HttpConnection(HttpToolsProtocol):
     """Bounds the size of a request's head and the wait for it, and drops a request whose body has stalled.
 
@@ -21,16 +54,25 @@ class HttpConnection(HttpToolsProtocol):
     take the body for the start of HTTP/2.
     """
 
-    _in_head = True
-    _head_bytes = 0
-    _head_deadline: asyncio.TimerHandle | None = None
-    _body_bytes = 0
-    _body_deadline: asyncio.TimerHandle | None = None
+    # With these in its dictionary too, that would be too large to share its keys with other connections'.
+    __slots__ = (
+        "_body_bytes",
+        "_body_deadline",
+        "_body_seconds",
+        "_head_bytes",
+        "_head_deadline",
+        "_in_head",
+        "_waiting",
+    )
 
     def __init__(self, waiting: WaitingConnections, body_seconds: float, **options: Any) -> None:
         super().__init__(**options)
         self._waiting = waiting
         self._body_seconds = body_seconds
+        self._in_head = True
+        self._head_bytes = self._body_bytes = 0
+        self._head_deadline: asyncio.TimerHandle | None = None
+        self._body_deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -71,6 +113,7 @@ class HttpConnection(HttpToolsProtocol):
             self._in_head, self._head_bytes = False, 0
             self._stop_waiting()
             super().on_headers_complete()
+            self.cycle.transport = cast(asyncio.Transport, _JoinsHead(self.transport, self.loop))
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
