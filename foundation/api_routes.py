@@ -50,7 +50,7 @@ class Api:
 
     def count(self, caller: Caller) -> None:
         """Applies the caller's rate limit. Admins are exempt, so that they can act during an overload."""
-        if not caller.is_admin and (throttled := self.throttle.admit(caller.id)):
+        if not caller.is_admin and (throttled := self.throttle.admit(caller.id, caller.workspaces)):
             raise Problem(429, throttled.message, headers={"Retry-After": str(math.ceil(throttled.retry_after))})
 
     def count_anonymous(self, group: str = "") -> None:

@@ -12,6 +12,7 @@ from foundation.access.tokens import Tokens
 from foundation.audit import Audit
 from foundation.callers import ADMIN, Caller, CallerRole, working_for
 from foundation.schema import now_us
+from foundation.workspaces.directory import HEADER, NotAMember, Workspaces
 
 _LACKS_SCOPE = "insufficient_scope"
 
@@ -23,12 +24,19 @@ class NotAuthenticated(Exception):
         self.challenge = challenge
         """The value of `WWW-Authenticate`."""
         self.status = status
-        """403 for a token that lacks a scope, or a monitor (RFC 6750, 3.1)."""
+        """403 for a token that lacks a scope, a monitor, or a stranger to a workspace (RFC 6750, 3.1)."""
 
 
 class Authenticator:
     def __init__(
-        self, admin_key: str | None, keys: Keys, tokens: Tokens, revocations: Revocations, audit: Audit, base_url: str
+        self,
+        admin_key: str | None,
+        keys: Keys,
+        tokens: Tokens,
+        workspaces: Workspaces,
+        revocations: Revocations,
+        audit: Audit,
+        base_url: str,
     ) -> None:
         """With no `admin_key`, every request is the admin's."""
         self.required = admin_key is not None
@@ -39,6 +47,7 @@ class Authenticator:
         self._admin = digest_of(admin_key or "")
         self._keys = keys
         self._tokens = tokens
+        self._workspaces = workspaces
         self._revocations = revocations
         self._audit = audit
         self._base_url = base_url
@@ -58,7 +67,7 @@ class Authenticator:
         Raises `NotAuthenticated`, or `StoreUnavailable` if a token is new and the database is down.
         """
         if not self.required:
-            return ADMIN
+            return self._joined(ADMIN, headers, resource) if self._workspaces.all else ADMIN
         scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
         if scheme.lower() != "bearer" or not (secret := secret.strip()):
             message = (
@@ -68,7 +77,7 @@ class Authenticator:
         digest = digest_of(secret)
         if hmac.compare_digest(digest, self._admin):
             working_for(ADMIN.id)
-            return ADMIN
+            return self._joined(ADMIN, headers, resource) if self._workspaces.all else ADMIN
         if secret.startswith(PREFIX) or not self._tokens.issuers:
             key = self._keys.find(digest) or await self._keys.find_new(digest)
             if key is None:
@@ -94,7 +103,7 @@ class Authenticator:
             raise self._refusal(message, resource, caller, error=_LACKS_SCOPE)
         self._revocations.track_request(caller.credential_id)
         working_for(caller.id)
-        return caller
+        return self._joined(caller, headers, resource) if self._workspaces.all else caller
 
     async def caller(self, caller_id: str, credential_id: str | None = None) -> Caller | None:
         """A caller's current rights, for work that outlives its request. `None` if it has no credential left.
@@ -110,7 +119,13 @@ class Authenticator:
         seen = await self._tokens.last_seen(caller_id) if self._tokens.issuers else None
         if seen is None or seen.role is CallerRole.MONITOR:
             return None
-        return replace(seen, credential_id=credential_id or "")
+        return self._workspaces.join(replace(seen, credential_id=credential_id or ""))
+
+    def _joined(self, caller: Caller, headers: Mapping[str, str], resource: str) -> Caller:
+        try:
+            return self._workspaces.join(caller, headers.get(HEADER, ""))
+        except NotAMember as refused:
+            raise self._refusal(str(refused), resource, caller, error=_LACKS_SCOPE) from None
 
     def _refusal(
         self, message: str, resource: str, known: Caller | None, *, error: str | None = "invalid_token"

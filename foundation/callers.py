@@ -45,6 +45,10 @@ class Caller:
     """The name, in the settings, of the issuer that it signed in at. Empty for the holder of a key."""
     display_name: str = ""
     """What its issuer calls it. People can often choose that, so it decides nothing."""
+    workspaces: tuple[str, ...] = ()
+    """Those that it is in, by name. The caller of a task, or of a request that chooses one, is in that one alone."""
+    groups: frozenset[str] = field(default=frozenset(), repr=False)
+    """The values of its token's `role_claim`, by which it joins workspaces."""
     token: str = field(default="", repr=False, compare=False)
     """The issuer's access token that it has called with, for `auth.exchange`. Never a key of the gateway's."""
 
@@ -71,7 +75,18 @@ class Caller:
     def is_admin(self) -> bool:
         return self.role is CallerRole.ADMIN
 
+    @property
+    def workspace(self) -> str:
+        """Its workspace, or the first of several. Empty if it is in none."""
+        return self.workspaces[0] if self.workspaces else ""
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether its credential or its workspaces keep it to a part of the gateway."""
+        return self.agents is not None or (bool(self.workspaces) and not self.is_admin)
+
     def may_use(self, agent_id: str, agent_name: str) -> bool:
+        """As far as credentials go. It is one part of `Authorizer.authorize`, which is what to ask."""
         granted = self.agents is None or agent_id in self.agents.ids or agent_name in self.agents.names
         return granted and (self.acts_for is None or self.acts_for.may_use(agent_id, agent_name))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,17 +51,28 @@ class Throttle:
         self._rates = RateLimiter(per_second)
         self._most_open = most_open
         self._open: dict[str, set[asyncio.Task[Any]]] = {}
+        self._workspace_rates: dict[str, RateLimiter] = {}
 
     def set_limits(self, per_second: float, most_open: int) -> None:
         self._rates.set_rate(per_second)
         self._most_open = most_open
 
-    def admit(self, caller_id: str) -> Throttled | None:
+    def set_workspace_rates(self, per_second: Mapping[str, float]) -> None:
+        """By name. What a workspace has used of its rate is kept."""
+        self._workspace_rates = {name: self._workspace_rates.get(name) or RateLimiter(0) for name in per_second}
+        for name, rates in self._workspace_rates.items():
+            rates.set_rate(per_second[name])
+
+    def admit(self, caller_id: str, workspaces: tuple[str, ...] = ()) -> Throttled | None:
         """HTTP and gRPC run each request in an asyncio task of its own, so it is open until the current task ends."""
         if wait := self._rates.take(caller_id):
             return Throttled(
                 "Too many requests (`limits.requests_per_second`). Wait as long as Retry-After says.", wait
             )
+        for name in workspaces:
+            if (rates := self._workspace_rates.get(name)) and (wait := rates.take(name)):
+                text = f"Too many requests from {name} (its `requests_per_second`). Wait as long as Retry-After says."
+                return Throttled(text, wait)
         request, theirs = asyncio.current_task(), self._open.setdefault(caller_id, set())
         assert request is not None
         if request in theirs:

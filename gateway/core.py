@@ -56,6 +56,7 @@ from gateway.telemetry.endings import EndingLog
 from gateway.telemetry.metrics import Metrics
 from gateway.user_tokens import UserTokens
 from gateway.waiting import Waiting
+from registry.authorization import Access
 from registry.directory import Registry
 from registry.identity import Statements
 from registry.public_cards import PublicCards
@@ -220,7 +221,7 @@ class Gateway:
     async def owner_of(self, task_id: str, caller: Caller) -> AgentRecord:
         """The agent under whose name one of the caller's tasks is found."""
         agent = self._registry.get((await self._own(task_id, caller)).agent_id)
-        if agent is None:
+        if agent is None or not self._registry.authorize(caller, Access.CALL, agent):
             raise not_found(task_id)
         return agent
 

@@ -35,9 +35,9 @@ from gateway.store.codec import Codec
 from gateway.store.rows import new_id
 from gateway.store.snapshots import Snapshots
 from gateway.user_tokens import UserTokens
+from registry.authorization import Access
 from registry.backends import serving_backends
 from registry.directory import Registry, no_such_agent
-from registry.policy import manages
 from registry.records import AgentRecord
 
 _LONGEST_ID = 512
@@ -111,7 +111,7 @@ class Intake:
         if task:
             _check_same_asker(acting, task)
         else:
-            caller = acting
+            caller = self._registry.authorizer.paying(acting, agent) if len(acting.workspaces) > 1 else acting
         renews = task is not None and task.progress.needs_token and not asked.handoff
         if renews and not caller.token:
             raise UnsupportedOperation("The task waits for its caller's access token. Only a message with it helps.")
@@ -183,7 +183,7 @@ class Intake:
             return caller
         holder = parent.leg.agent_id
         caller = acting_for(caller, claims, self._tokens.trail_name(holder), holder, parent.caller)
-        if not self._registry.may_use(caller, agent):
+        if not self._registry.authorize(caller, Access.CALL, agent):
             raise no_such_agent(agent.name)
         return caller
 
@@ -243,7 +243,9 @@ class Intake:
         parent, agent = self._tokens.read(token) if token else None, self._agents.get(record.id)
         assert agent is not None
         context_id, now = message.context_id or new_id(), now_us() // 1000 * 1000
-        only = _chosen_backends(caller, record, asked.backend) if asked.backend else ()
+        if asked.backend and not self._registry.authorize(caller, Access.MANAGE, record):
+            raise InvalidParams("metadata.waybill.backend is for admins and the agent's publisher. Leave it out.")
+        only = _chosen_backends(record, asked.backend) if asked.backend else ()
         make = partial(new_task, task_id, context_id, caller, agent, asked, parent, self._limits, now, only)
         return NewTask(make, agent, parent.claims.task if parent and parent.ours else "")
 
@@ -255,7 +257,9 @@ class Intake:
         if not asked.handoff:
             return
         # The machine checks each move against the key that started the task, which may allow more than this one.
-        is_other_key = caller.agents not in (None, task.terms.caller.grant)
+        started_by = task.terms.caller
+        is_elsewhere = started_by.workspace not in (caller.workspaces or ("",))
+        is_other_key = is_elsewhere or caller.agents not in (None, started_by.grant)
         if is_other_key or not asked.fallback:
             self._check_usable(caller, asked.handoff.to, "handoff.to")
         for name in asked.fallback if is_other_key else ():
@@ -276,9 +280,7 @@ def _sent(caller: Caller, agent: AgentRecord, task_id: str, tasks_caller: Caller
     return audit.new_entry(caller, "task.send", agent.name, "ok", facts)
 
 
-def _chosen_backends(caller: Caller, agent: AgentRecord, name: str) -> tuple[str, ...]:
-    if not manages(caller, agent):
-        raise InvalidParams("metadata.waybill.backend is for admins and the agent's publisher. Leave it out.")
+def _chosen_backends(agent: AgentRecord, name: str) -> tuple[str, ...]:
     serving = serving_backends(agent) if agent.settings.backends else []
     if not (urls := tuple(interface.url for backend, interface in serving if backend.is_named(name))):
         known = ", ".join(dict.fromkeys(backend.label or backend.url for backend, _ in serving))

@@ -15,6 +15,7 @@ from foundation.fair_share import Claim, FairShare
 from foundation.rates import Throttle
 from gateway.core import Gateway
 from gateway.outages import outage_as_error
+from registry.authorization import Access
 from registry.directory import Registry
 
 _UNSIZED_READS = 2
@@ -55,7 +56,7 @@ class AgentResolver:
         except NotAuthenticated as refused:
             kind = Unauthenticated if refused.status == 401 else Forbidden
             raise kind(refused.message, metadata={"challenge": refused.challenge}) from None
-        if throttled := self.throttle.admit(caller.id):
+        if throttled := self.throttle.admit(caller.id, caller.workspaces):
             raise RateLimited(throttled.message, retry_after=throttled.retry_after)
         return caller
 
@@ -67,7 +68,9 @@ class AgentResolver:
         except AgentNotFound:
             # A task keeps its URL, even once the agent that it was started with has handed it on and been removed.
             removed = [
-                agent for agent in self.registry.removed() if agent.name == name and caller.may_use(agent.id, name)
+                agent
+                for agent in self.registry.removed()
+                if agent.name == name and self.registry.authorize(caller, Access.CALL, agent)
             ]
             if removed:
                 return self.gateway.agent(max(removed, key=attrgetter("updated_at")), caller)

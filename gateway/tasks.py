@@ -25,6 +25,7 @@ from gateway.store.snapshots import Snapshots
 from gateway.store.summaries import Summaries
 from gateway.store.tables import task_locks
 from gateway.user_tokens import UserTokens
+from registry.authorization import Access
 from registry.directory import Registry
 
 PAGE_BYTES = 3 * 1024 * 1024
@@ -64,7 +65,8 @@ class Tasks:
     def belongs_to(self, caller: Caller, task: TaskRecord) -> bool:
         """A key that is confined to some agents does not see its caller's tasks with the others."""
         agent = self._registry.get(task.agent_id)
-        return task.caller_id == caller.id and caller.may_use(task.agent_id, agent.name if agent else "")
+        is_allowed = self._registry.authorize(caller, Access.READ_OWN, agent) if agent else caller.agents is None
+        return is_allowed and task.caller_id == caller.id
 
     def agents_of(self, caller: Caller) -> list[str] | None:
         if caller.agents is None:

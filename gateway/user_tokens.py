@@ -24,6 +24,7 @@ from gateway.machine.inputs import TokenNeeded
 from gateway.machine.records import TaskRecord
 from gateway.store import task_secrets
 from gateway.store.tables import task_locks
+from registry.authorization import Access
 from registry.credentials import covers
 from registry.directory import Registry
 from registry.former import former_at
@@ -74,7 +75,7 @@ class UserTokens:
         """The caller's own token, for a new task or one of its own, if it may reach an agent that needs the token."""
         if not (self._exchanging and caller.token) or (task and task.caller_id != caller.id):
             return {}
-        is_needed = any(caller.may_use(agent.id, agent.name) for agent in self._exchanging.values())
+        is_needed = any(self._registry.authorize(caller, Access.CALL, agent) for agent in self._exchanging.values())
         return {_SUBJECT: self._vault.seal(caller.token.encode())} if is_needed else {}
 
     async def for_task(self, task: TaskRecord, agent: AgentRecord, url: str, refused: str = "") -> str:

@@ -11,6 +11,7 @@ from foundation.api import ADMINS, CALLERS, PUBLISHERS, ApiModel, Endpoint, Line
 from foundation.callers import Caller
 from foundation.times import to_time
 from registry import policy
+from registry.authorization import Access
 from registry.card_versions import Difference, differences
 from registry.credentials import BOUND_SETTINGS
 from registry.directory import Registry
@@ -67,20 +68,18 @@ class VersionList(ApiModel):
 
 def visible(registry: Registry, caller: Caller, name: str) -> AgentRecord:
     record = registry.named(name)
-    if record is None or not _sees(registry, caller, record):
+    if record is None or not registry.authorize(caller, Access.INSPECT, record):
         raise Problem(404, f"There is no agent {name[:64]!r} that you may use. `waybill agents list` shows them.")
     return record
 
 
 def managed(registry: Registry, caller: Caller, name: str) -> AgentRecord:
     record = visible(registry, caller, name)
-    if not policy.manages(caller, record):
-        raise Problem(403, f"{name} is not yours: a publisher manages only the agents that it registered.")
+    if not registry.authorize(caller, Access.MANAGE, record):
+        raise Problem(
+            403, f"{name} is not yours: a publisher manages only the agents that it registered, and its workspace's."
+        )
     return record
-
-
-def _sees(registry: Registry, caller: Caller, record: AgentRecord) -> bool:
-    return policy.manages(caller, record) or registry.may_use(caller, record)
 
 
 class AgentApi:
@@ -128,7 +127,7 @@ class AgentApi:
 
         def wanted(record: AgentRecord) -> bool:
             return (
-                (policy.manages(caller, record) or self._registry.offers(caller, record))
+                (self._registry.authorize(caller, Access.MANAGE, record) or self._registry.offers(caller, record))
                 and (healthy is None or record.id in healthy)
                 and (not filtered or query.matches(record))
             )

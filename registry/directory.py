@@ -15,12 +15,12 @@ from foundation.background import Background
 from foundation.callers import Caller
 from foundation.outbound import HttpClient, Outbound
 from foundation.schema import now_us
+from registry.authorization import Access, Authorizer
 from registry.connections import AgentConnections, Connect
 from registry.credentials import covers
 from registry.former import former_at, former_on_origin, with_former, without_former
 from registry.headers import filled, per_conversation
 from registry.indexer import SearchIndexer
-from registry.policy import manages
 from registry.records import AgentRecord, FormerEndpoint
 from registry.replicas import Replica, Replicas
 from registry.search import Hit
@@ -38,6 +38,10 @@ def no_such_agent(name: str) -> AgentNotFound:
     return AgentNotFound(f"There is no agent {name[:64]!r} that you may use. `waybill agents list` shows them.")
 
 
+def _serves(record: AgentRecord) -> bool:
+    return record.has_card and not record.settings.disabled
+
+
 class Registry:
     def __init__(
         self,
@@ -46,15 +50,15 @@ class Registry:
         indexer: SearchIndexer,
         outbound: Outbound,
         connect: Connect,
-        *,
-        require_conformance: bool = False,
+        authorizer: Authorizer,
     ) -> None:
         self._store = store
         self._status_store = status_store
         self._indexer = indexer
         self._outbound = outbound
         self._connect = connect
-        self._require_conformance = require_conformance
+        self.authorizer = authorizer
+        self.authorize = authorizer.authorize
         self._by_id: dict[str, AgentRecord] = {}
         self._by_name: dict[str, AgentRecord] = {}
         self._in_order: list[AgentRecord] | None = None
@@ -68,7 +72,7 @@ class Registry:
     def find(self, name: str, caller: Caller) -> AgentRecord:
         """Raises AgentNotFound, in the same words whether there is no such agent or it is not this caller's to use."""
         record = self._by_name.get(name)
-        if record is None or not self.may_use(caller, record):
+        if record is None or not self.authorize(caller, Access.CALL, record):
             raise no_such_agent(name)
         if not record.has_card:
             raise Unavailable(f"{name} has not served its card yet. `waybill agents show {name}` says why.")
@@ -90,29 +94,15 @@ class Registry:
     def removed(self) -> list[AgentRecord]:
         return [record for record in self._by_id.values() if record.removed]
 
-    def may_use(self, caller: Caller, record: AgentRecord) -> bool:
-        is_shown = self.is_listed(record) or all(manages(party, record) for party in caller.chain())
-        return is_shown and caller.may_use(record.id, record.name)
-
     def offers(self, caller: Caller, record: AgentRecord) -> bool:
         """Whether the agent would take a new task from this caller."""
-        return record.has_card and not record.settings.disabled and self.may_use(caller, record)
-
-    def is_listed(self, record: AgentRecord) -> bool:
-        """An unlisted agent exists only for its publisher and the admins."""
-        if self._require_conformance and record.publisher:
-            return record.conformance is not None and record.conformance.passed
-        return True
+        return _serves(record) and self.authorize(caller, Access.CALL, record)
 
     def is_public(self, record: AgentRecord) -> bool:
-        return record.settings.visibility == "public" and self._serves(record)
+        return self.is_in_catalog_of(None, record)
 
     def is_in_catalog_of(self, caller: Caller | None, record: AgentRecord) -> bool:
-        """A confined key is shown only what it can call, and it alone is shown the agents that are for partners."""
-        if caller is None or caller.agents is None:
-            return self.is_public(record)
-        shared = record.settings.visibility != "internal" and caller.may_use(record.id, record.name)
-        return shared and self._serves(record)
+        return _serves(record) and self.authorize(caller, Access.DISCOVER, record)
 
     async def search(self, caller: Caller, text: str, limit: int) -> list[tuple[AgentRecord, Hit]]:
         return await self.search_among(partial(self.offers, caller), text, limit)
@@ -221,9 +211,6 @@ class Registry:
     def start(self, background: Background) -> None:
         """Starts loading the changes that other nodes announce."""
         background.when(self._signalled, self._load_stale)
-
-    def _serves(self, record: AgentRecord) -> bool:
-        return record.has_card and not record.settings.disabled and self.is_listed(record)
 
     def _connections_of(self, record: AgentRecord) -> AgentConnections:
         """Only those of a stored agent's latest revision are cached."""

@@ -137,6 +137,7 @@ def _is_at_partner(agent: AgentRecord) -> bool:
 
 def _claims_of(party: Caller) -> dict[str, str]:
     claims = {"sub": party.id, "name": party.display_name or party.name, "idp": party.issuer, "org": party.organisation}
+    claims["workspace"] = party.workspace
     return {name: value for name, value in claims.items() if value}
 
 

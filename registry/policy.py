@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from foundation.api import Problem
-from foundation.callers import Caller, CallerRole
+from foundation.callers import Caller
 from registry.addresses import host_of, origin_of
 from registry.backends import with_weights
 from registry.records import AgentRecord, AgentSettings
@@ -31,13 +31,24 @@ _CHANGEABLE_BY_API = {
             "max_tasks",
             "queue_seconds",
             "price_usd",
+            "workspace",
         }
     ),
 }
 
 
-def manages(caller: Caller, record: AgentRecord) -> bool:
-    return caller.is_admin or (caller.role is CallerRole.PUBLISHER and caller.id == record.publisher)
+def owned(caller: Caller, record: AgentRecord) -> AgentRecord:
+    """A new record, with its owner. A publisher's agent belongs to the publisher's workspace, if it has one."""
+    settings = record.settings
+    if caller.is_admin:  # The workspace's publishers must not undo what only an admin may set.
+        decided = frozenset(name for name in _ADMINS_ONLY if settings.workspace and getattr(settings, name))
+        return record.replace(locked=decided)
+    if len(caller.workspaces) > 1 and not settings.workspace:
+        raise Problem(
+            400, f"Say which of your workspaces owns the agent, as `workspace`: {', '.join(caller.workspaces)}."
+        )
+    owner = settings.workspace or caller.workspace or None
+    return record.replace(publisher=caller.id, settings=settings.model_copy(update={"workspace": owner}))
 
 
 def trusting(caller: Caller, record: AgentRecord, given: Set[str] = ADDRESS_SETTINGS) -> AgentRecord:
@@ -63,6 +74,8 @@ def check_options(caller: Caller, options: AgentOptions) -> None:
         raise Problem(403, "Only an admin may set `auth.exchange`, since it is sent callers' own tokens.")
     if not caller.is_admin and (reserved := [name for name in _ADMINS_ONLY if getattr(options, name)]):
         raise Problem(403, f"Only an admin may set {_listed(reserved)}.")
+    if not caller.is_admin and options.workspace and options.workspace not in caller.workspaces:
+        raise Problem(403, f"You are not in the workspace {options.workspace}, so you cannot give it an agent.")
 
 
 def check_agent_limit(publisher: Caller, registered: Iterable[AgentRecord]) -> None:
@@ -84,12 +97,14 @@ def changed(caller: Caller, record: AgentRecord, options: AgentOptions) -> Agent
     differing = {name for name, value in given.items() if value != getattr(record.settings, name)}
     _check_change(caller, record, differing - _sharing(record, given))
     settings = _settings(dict(record.settings) | given)
+    if "workspace" in differing and not (settings.workspace or caller.is_admin):
+        raise Problem(403, f"Only an admin may take {record.name} out of its workspace, which opens it to others.")
     if settings.auth and "auth" not in given and not _origins(settings) <= _origins(record.settings):
         raise Problem(400, "A credential goes only where it was given for. Give `auth` again with this, or as null.")
     if settings.headers and "headers" not in given and not _origins(settings) <= _origins(record.settings):
         raise Problem(400, "Headers go only where they were given for. Give `headers` again with this, or as {}.")
 
-    if caller.is_admin and (record.publisher or record.source != "api"):
+    if caller.is_admin and (record.publisher or settings.workspace or record.source != "api"):
         undecided = {name for name in given if given[name] == AgentOptions.model_fields[name].default}
         record = record.replace(locked=record.locked.union(given) - undecided)
     conformance = record.conformance if settings.same_address(record.settings) else None
@@ -100,7 +115,7 @@ def changed(caller: Caller, record: AgentRecord, options: AgentOptions) -> Agent
 def reweighted(caller: Caller, record: AgentRecord, weights: Mapping[str, int]) -> AgentRecord:
     """The record with these weights for its backends. A configured agent's may be set too, to roll a canary back."""
     _check_change(caller, record, set() if caller.is_admin else {"backends"})
-    if caller.is_admin and record.publisher:
+    if caller.is_admin and (record.publisher or (record.settings.workspace and record.source == "api")):
         record = record.replace(locked=record.locked | {"backends"})
     return with_weights(record, weights)
 

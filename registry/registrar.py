@@ -8,6 +8,7 @@ from typing import Any
 from foundation.api import Problem
 from foundation.audit import Audit
 from foundation.callers import Caller
+from foundation.workspaces.directory import Workspaces
 from registry import policy
 from registry.addresses import host_of
 from registry.card_versions import blank_card, with_card, with_held_card_serving
@@ -34,27 +35,31 @@ def new_record(name: str, settings: AgentSettings, **facts: Any) -> AgentRecord:
 
 class Registrar:
     def __init__(
-        self, registry: Registry, sources: CardSources, store: AgentStore, status_store: StatusStore, audit: Audit
+        self,
+        registry: Registry,
+        sources: CardSources,
+        store: AgentStore,
+        status_store: StatusStore,
+        workspaces: Workspaces,
+        audit: Audit,
     ) -> None:
         self._registry = registry
         self._sources = sources
         self._store = store
         self._status_store = status_store
+        self._workspaces = workspaces
         self._audit = audit
 
     async def register(self, caller: Caller, name: str | None, settings: AgentSettings) -> AgentRecord:
         """Loads the agent's card and stores the agent. With no `name`, one is made from the card's."""
         policy.check_options(caller, settings)
+        await self._workspaces.check_exists(settings.workspace)
         if name and self._registry.named(name):
             raise _taken(name)
         if not caller.is_admin:
             policy.check_agent_limit(caller, self._registry.registered())
-        record = new_record(
-            name or next(names_for(host_of(settings.address or ""))),
-            settings,
-            publisher=None if caller.is_admin else caller.id,
-        )
-        record = policy.trusting(caller, record)
+        record = new_record(name or next(names_for(host_of(settings.address or ""))), settings)
+        record = policy.trusting(caller, policy.owned(caller, record))
         loaded = await self.load_card(record)
         card = loaded.checked_card.card
         names = [name] if name else names_for(card.name)
@@ -88,6 +93,7 @@ class Registrar:
     async def change(self, caller: Caller, record: AgentRecord, options: AgentOptions) -> AgentRecord:
         """Applies the options. A new source's card is loaded first; a publisher's may be held for approval."""
         policy.check_options(caller, options)
+        await self._workspaces.check_exists(options.workspace)
         given = options.model_fields_set
         wanted = policy.changed(caller, record, options)
         loaded = None

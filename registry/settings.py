@@ -9,6 +9,7 @@ from a2a_wire.documents import MAX_VALUES, TooManyValues, count_values
 from agent_cards.document import Unusable, parse
 from foundation.api import Line
 from foundation.credentials import Credential
+from foundation.workspaces.settings import WorkspaceName
 from registry.addresses import base_of, typed_url
 from registry.fields import FrozenModel, Url
 from registry.headers import ForwardedNames, HeaderTable, per_conversation
@@ -142,6 +143,8 @@ class AgentOptions(FrozenModel):
     """What the agent is told of its caller, in `Waybill-Identity`. By default, nothing."""
     signature: SignaturePolicy = SignaturePolicy()
 
+    workspace: WorkspaceName | None = None
+    """The workspace that owns it. It is hidden from all others that have not been granted it."""
     visibility: Visibility = "internal"
     disabled: bool = False
     follow: Literal["stream", "poll", "block"] | None = None

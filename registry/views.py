@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 from agent_cards.model import AgentInterface
@@ -11,13 +12,13 @@ from foundation.egress import EgressDenied
 from foundation.outbound import Outbound
 from foundation.times import to_time
 from registry.addresses import host_of
+from registry.authorization import Access
 from registry.backend_views import BackendView, ReadFigures, backend_views
 from registry.backends import serving_backends
 from registry.card_versions import Difference, differences
 from registry.credentials import credential_warnings
 from registry.directory import Registry
 from registry.discovery import without_query
-from registry.policy import manages
 from registry.public_cards import PublicCards
 from registry.records import AgentRecord, SignatureStatusName, SpecViolation
 from registry.settings import Visibility
@@ -81,6 +82,7 @@ class AgentView(ApiModel):
     problems: list[SpecViolation]
     """Where the published card departs from the spec."""
     repairs: dict[str, int]
+    workspace: str | None
     visibility: Visibility
     disabled: bool
     source: Literal["api", "config", "catalog"]
@@ -114,7 +116,7 @@ class Views:
 
     async def one(self, caller: Caller, record: AgentRecord) -> AgentView:
         (view,) = await self.many(caller, [record])
-        if record.settings.pool and manages(caller, record):
+        if record.settings.pool and self._registry.authorize(caller, Access.MANAGE, record):
             replicas = self._registry.replicas.of(record)
             figures = await self._read_figures(record.id, list({each.interface.url for each in replicas}))
             view.backends = backend_views(replicas, figures)
@@ -122,7 +124,8 @@ class Views:
 
     async def many(self, caller: Caller, records: Sequence[AgentRecord]) -> list[AgentView]:
         statuses = await self._status_store.of([record.id for record in records])
-        return [self._view(record, statuses[record.id], manages(caller, record)) for record in records]
+        manages = partial(self._registry.authorize, caller, Access.MANAGE)
+        return [self._view(record, statuses[record.id], manages(record)) for record in records]
 
     def _view(self, record: AgentRecord, status: AgentStatus, managed: bool) -> AgentView:
         signature, listing = record.signature, record.listing
@@ -144,6 +147,7 @@ class Views:
             warnings=list(dict.fromkeys(self._warnings(record, status))) if managed else [],
             problems=list(record.problems),
             repairs=status.repairs,
+            workspace=record.settings.workspace,
             visibility=record.settings.visibility,
             disabled=record.settings.disabled,
             source=record.source,
@@ -172,8 +176,10 @@ class Views:
             return
         if record.held:
             yield f"A new card is held, for {'; '.join(record.held.reasons)}. See `waybill agents approve {name}`."
-        if not self._registry.is_listed(record):
+        if not self._registry.authorizer.is_listed(record):
             yield f"It is unlisted until it passes the conformance suite: an admin runs `waybill agents test {name}`."
+        if (owner := record.settings.workspace) and record.settings.visibility == "public":
+            yield f"It belongs to the workspace {owner}, so it is not public. Take it out of that to publish it."
         if record.signature.status == "invalid":
             yield f"The card's signature is invalid: {record.signature.detail}."
         if record.signature.status == "partial":

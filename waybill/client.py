@@ -45,10 +45,13 @@ class GatewayClient:
     key: str | None = field(default=None, repr=False)
     read_timeout: float = 60
     """Seconds of silence after which the connection counts as broken."""
+    workspace: str = ""
+    """The one to act in, of several."""
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        chosen = {"Waybill-Workspace": segment(self.workspace)} if self.workspace else {}
+        return {"Authorization": f"Bearer {self.key}", **chosen} if self.key else chosen
 
     def get(self, path: str, **query: Any) -> Any:
         return self.request("GET", path, query=query)

@@ -23,6 +23,7 @@ from foundation.alerts.settings import AlertSettings
 from foundation.audit import AuditSettings
 from foundation.egress import EgressSettings
 from foundation.engines import Durability
+from foundation.workspaces.settings import WorkspaceName, WorkspaceSettings
 from gateway.limits import Limits
 from registry.search.settings import SearchSettings
 from registry.settings import AgentSettings, CatalogName, CatalogSettings, CheckedAgentName, RegistrySettings
@@ -109,6 +110,7 @@ class Settings(BaseModel):
     mcp: McpSettings = McpSettings()
     egress: EgressSettings = EgressSettings()
     issuers: dict[str, IssuerSettings] = {}
+    workspaces: dict[WorkspaceName, WorkspaceSettings] = {}
     alerts: dict[AlertName, AlertSettings] = {}
     audit: AuditSettings = AuditSettings()
     limits: Limits = Limits()

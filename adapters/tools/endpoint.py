@@ -153,7 +153,7 @@ class McpEndpoint:
             raise _Refusal(error.status, error.message, {"WWW-Authenticate": error.challenge}) from None
         except StoreUnavailable as error:
             raise _Refusal(503, str(error), {"Retry-After": "1"}) from None
-        if throttled := self._throttle.admit(caller.id):
+        if throttled := self._throttle.admit(caller.id, caller.workspaces):
             raise _Refusal(429, throttled.message, {"Retry-After": str(math.ceil(throttled.retry_after))})
         try:
             return Host.from_url(caller, request.query_params, self._wait_seconds)

@@ -27,6 +27,7 @@ class InsufficientScope(TokenRefused):
 class Rights(BaseModel):
     role: CallerRole
     agents: list[str] | None
+    groups: list[str] = []
 
 
 class TokenSubject(NamedTuple):
@@ -91,14 +92,17 @@ def _matches(held: Any, wanted: ClaimValue) -> bool:
 
 
 def _rights(settings: IssuerSettings, claims: Mapping[str, Any]) -> Rights:
-    held = {settings.roles.get(value) for value in texts_at(claims, settings.role_claim)}
+    groups = texts_at(claims, settings.role_claim)
+    held = set(map(settings.roles.get, groups))
     role = next((role for role in _BY_RANK if role in held), None)
     if role is None and settings.default_role == "none":
         if claim_at(claims, settings.role_claim) is None:
             raise TokenRefused(f"The token has no `{settings.role_claim}` claim, so it grants no role here.")
         raise TokenRefused(f"The token's `{settings.role_claim}` claim grants no role here.")
     confined = settings.agents_claim if role is not CallerRole.ADMIN else None
-    return Rights(role=role or CallerRole.CALLER, agents=texts_at(claims, confined) if confined else None)
+    return Rights(
+        role=role or CallerRole.CALLER, agents=texts_at(claims, confined) if confined else None, groups=groups
+    )
 
 
 def _display_name(settings: IssuerSettings, claims: Mapping[str, Any]) -> str:

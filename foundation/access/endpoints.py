@@ -19,6 +19,8 @@ from foundation.callers import ADMIN, Caller, CallerRole
 from foundation.database import Database
 from foundation.schema import now_us
 from foundation.times import from_time, to_time
+from foundation.workspaces.directory import Workspaces
+from foundation.workspaces.settings import WorkspaceName
 
 _NO_KEY = "No key has that id. `waybill keys list` shows them."
 
@@ -34,6 +36,7 @@ class NewKey(ApiModel):
     requires_parent: bool = False
     acts_for: AgentName | None = None
     """The agent whose key this is. What it delegates from one of that agent's tasks acts for the task's caller."""
+    workspace: WorkspaceName | None = None
     expires_at: datetime | None = None
 
     @model_validator(mode="after")
@@ -48,8 +51,16 @@ class NewKey(ApiModel):
 
 
 class KeyChange(ApiModel):
-    agents: Annotated[list[AgentName], Field(max_length=1000)]
+    agents: Annotated[list[AgentName], Field(max_length=1000)] | None = None
     """The only agents that the key may use from now on."""
+    workspace: WorkspaceName | None = None
+    """Null takes the key out of its workspace."""
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.agents is None and self.model_fields_set != {"workspace"}:
+            raise ValueError("give `agents` as a list, or `workspace`, or both")
+        return self
 
 
 class KeyView(ApiModel):
@@ -60,6 +71,7 @@ class KeyView(ApiModel):
     agents: list[str] | None
     requires_parent: bool
     acts_for: str | None
+    workspace: str | None
     created_at: datetime
     expires_at: datetime | None
     last_used_at: datetime | None
@@ -100,11 +112,13 @@ class Identity(ApiModel):
     name: str
     label: str
     role: CallerRole
+    workspaces: list[str]
 
 
-def key_endpoints(keys: Keys, revoker: KeyRevoker) -> list[Endpoint]:
+def key_endpoints(keys: Keys, revoker: KeyRevoker, workspaces: Workspaces) -> list[Endpoint]:
     async def create(caller: Caller, body: NewKey) -> CreatedKey:
         """Makes a key. A second key for a caller's name is the same caller, with the same tasks."""
+        await workspaces.check_exists(body.workspace)
         key, secret = await keys.create(
             caller,
             body.caller,
@@ -112,6 +126,7 @@ def key_endpoints(keys: Keys, revoker: KeyRevoker) -> list[Endpoint]:
             agents=body.agents,
             requires_parent=body.requires_parent,
             acts_for=body.acts_for,
+            workspace=body.workspace,
             expires_at=from_time(body.expires_at) if body.expires_at else None,
         )
         return CreatedKey(**_view_fields(key), key=secret)
@@ -121,11 +136,16 @@ def key_endpoints(keys: Keys, revoker: KeyRevoker) -> list[Endpoint]:
         return KeyList(keys=[KeyView(**_view_fields(key)) for key in keys.all()])
 
     async def change(caller: Caller, id: str, body: KeyChange) -> KeyView:
-        """Changes the agents that a key is confined to. Its secret stays the same."""
+        """Changes the agents that a key is confined to, or its workspace. Its secret stays the same."""
         await keys.load([id])
-        if (known := keys.get(id)) and known.caller.is_admin:
+        await workspaces.check_exists(body.workspace)
+        if (key := keys.get(id)) and key.caller.is_admin and body.agents is not None:
             raise Problem(409, "An admin's key cannot be confined, since it can make keys. Make one with another role.")
-        if (key := await keys.confine(caller, id, body.agents)) is None:
+        if body.agents is not None:
+            key = await keys.confine(caller, id, body.agents)
+        if "workspace" in body.model_fields_set:
+            key = await keys.move(caller, id, body.workspace)
+        if key is None:
             raise Problem(404, _NO_KEY)
         return KeyView(**_view_fields(key))
 
@@ -145,7 +165,9 @@ def key_endpoints(keys: Keys, revoker: KeyRevoker) -> list[Endpoint]:
 def caller_endpoints(database: Database, erasure: Erasure) -> list[Endpoint]:
     async def me(caller: Caller) -> Identity:
         """Says whom the credential stands for."""
-        return Identity(id=caller.id, name=caller.name, label=caller.label, role=caller.role)
+        return Identity(
+            id=caller.id, name=caller.name, label=caller.label, role=caller.role, workspaces=list(caller.workspaces)
+        )
 
     async def list_all(query: CallerQuery) -> CallerPage:
         """Lists the callers: those given a key, and those who have brought a token."""
@@ -225,6 +247,7 @@ def _view_fields(key: StoredKey) -> dict[str, Any]:
         "agents": None if key.agents is None else sorted(key.agents),
         "requires_parent": key.caller.requires_parent,
         "acts_for": key.acts_for,
+        "workspace": key.caller.workspace or None,
         "created_at": to_time(key.created_at),
         "expires_at": to_time(key.expires_at) if key.expires_at else None,
         "last_used_at": to_time(key.last_used_at) if key.last_used_at else None,

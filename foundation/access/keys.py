@@ -52,6 +52,7 @@ keys = Table(
     Column("last_used_at", BigInteger),
     Column("acts_for", String),  # An agent's name.
     Column("acts_for_id", String),  # NULL until an agent takes the name.
+    Column("workspace", String),
 )
 key_agents = Table(
     "key_agents",
@@ -138,6 +139,7 @@ class Keys:
         agents: Collection[str] | None = None,
         requires_parent: bool = False,
         acts_for: str | None = None,
+        workspace: str | None = None,
         expires_at: int | None = None,
         issuer: str = KEYS,
         also: Callable[[Connection, str, str], None] | None = None,
@@ -154,12 +156,13 @@ class Keys:
             caller_id = ensure_caller(self._database, connection, issuer, name)
             row = {"id": key_id, "digest": digest_of(secret), "caller_id": caller_id, "role": role.value}
             terms = {"confined": agents is not None, "requires_parent": requires_parent, "expires_at": expires_at}
-            connection.execute(keys.insert().values(**row, **terms, **holder, created_at=now_us()))
+            connection.execute(keys.insert().values(**row, **terms, **holder, workspace=workspace, created_at=now_us()))
             if bound:
                 rows = [{"key_id": key_id, "name": agent, "agent_id": id} for agent, id in bound.items()]
                 connection.execute(key_agents.insert(), rows)
             names = None if agents is None else list(bound)
             facts: dict[str, Any] = {"role": role, "agents": names} | ({"actsFor": acts_for} if acts_for else {})
+            facts |= {"workspace": workspace} if workspace else {}
             self._audit.record_in(connection, by, "key.create", key_id, callerId=caller_id, **facts)
             if also:
                 also(connection, key_id, caller_id)
@@ -186,6 +189,17 @@ class Keys:
                 ]
                 connection.execute(key_agents.insert(), rows)
             self._audit.record_in(connection, by, "key.change", key_id, agents=list(bound))
+            return key_id
+
+        return await self._change(write)
+
+    async def move(self, by: Caller, key_id: str, workspace: str | None) -> StoredKey | None:
+        """Puts a key in a workspace, or in none. Gives `None` if there is no such key."""
+
+        def write(connection: Connection) -> str | None:
+            if not connection.execute(update(keys).where(keys.c.id == key_id).values(workspace=workspace)).rowcount:
+                return None
+            self._audit.record_in(connection, by, "key.change", key_id, workspace=workspace)
             return key_id
 
         return await self._change(write)
@@ -372,6 +386,8 @@ def _read(key_ids: Iterable[str] | None, connection: Connection) -> list[StoredK
         caller = Caller(
             row.caller_id, row.name, CallerRole(row.role), row.id, row.requires_parent, grant, row.acts_for_id or ""
         )
+        if row.workspace:
+            caller = replace(caller, workspaces=(row.workspace,))
         if row.issuer == PARTNERS:
             caller = replace(caller, organisation=row.name)
         read.append(

@@ -94,4 +94,12 @@ class Tokens:
 def _caller(caller_id: str, issuer: Issuer, subject: TokenSubject) -> Caller:
     name, rights, display_name = subject
     grant = None if rights.agents is None else Grant(names=frozenset(rights.agents))
-    return Caller(caller_id, name, rights.role, agents=grant, issuer=issuer.name, display_name=display_name or name)
+    return Caller(
+        caller_id,
+        name,
+        rights.role,
+        agents=grant,
+        issuer=issuer.name,
+        display_name=display_name or name,
+        groups=frozenset(rights.groups),
+    )

@@ -41,9 +41,10 @@ from gateway.machine.outgoing import briefing_for, outgoing_message
 from gateway.machine.records import Hold, TaskRecord
 from gateway.reasons import Reason
 from gateway.store import journal, listing, trees
-from gateway.store.listing import MOST_COUNTED, Selection
+from gateway.store.listing import MOST_COUNTED, Approver, Selection
 from gateway.store.pages import Pages
 from gateway.tasks import Tasks
+from registry.authorization import Access
 from registry.directory import Registry
 
 _PING, _NO_PING = ServerSentEvent(comment="ping"), cast(ServerSentEvent, b"")
@@ -91,12 +92,8 @@ class TaskReads:
     def may_read(self, caller: Caller, task: TaskRecord) -> bool:
         if caller.is_admin or self._tasks.belongs_to(caller, task):
             return True
-        awaited = task.leg.agent_id or task.agent_id
-        return (
-            caller.role is CallerRole.APPROVER
-            and task.hold is not None
-            and caller.may_use(awaited, self._tasks.name_of(awaited))
-        )
+        awaited = self._registry.get(task.leg.agent_id or task.agent_id) if task.hold else None
+        return awaited is not None and self._registry.authorize(caller, Access.DECIDE, awaited, payer=task.workspace)
 
     async def find(self, caller: Caller, task_id: str) -> TaskRecord:
         return await self._tasks.find(task_id, partial(self.may_read, caller))
@@ -143,6 +140,7 @@ class TaskReads:
             caller_ids=caller_ids,
             agent_ids=None if as_approver else allowed,
             active_ids=allowed if as_approver else None,
+            approver=self._approver(caller) if as_approver else None,
             handled_by=handled_by,
             direct=True,
             context_id=query.context_id,
@@ -240,6 +238,12 @@ class TaskReads:
                 "".join(part.text or "" for part in message.parts)[:_DETAIL_CHARACTERS] if message else ""
             )
         return texts
+
+    def _approver(self, caller: Caller) -> Approver:
+        may_decide = partial(self._registry.authorize, caller, Access.DECIDE)
+        owned = [agent for agent in self._registry.registered() if agent.settings.workspace]
+        listed = filter(may_decide, owned) if caller.workspaces else owned
+        return Approver(caller.workspaces, [agent.id for agent in listed])
 
     def _shape(self, caller: Caller, task: TaskRecord) -> dict[str, Any]:
         return shape(task, self._tasks.name_of, own=self.may_read(caller, task))

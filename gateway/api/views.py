@@ -54,6 +54,8 @@ class TaskView(ApiModel):
     """How the caller is shown to people."""
     acts_for: str | None
     """Who first asked, likewise, if the caller acts for somebody."""
+    workspace: str | None
+    """The one that pays."""
     context_id: str | None
     state: str
     termination_reason: Reason | None
@@ -204,6 +206,7 @@ def shape(task: TaskRecord, name_of: Callable[[str], str], *, own: bool) -> dict
         "caller": caller.name,
         "caller_label": caller.label,
         "acts_for": caller.first_asker.label if caller.acts_for else None,
+        "workspace": task.workspace or None,
         "context_id": task.context_id if own else None,
         "state": task.state.word,
         "termination_reason": task.reason,

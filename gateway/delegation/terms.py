@@ -31,6 +31,7 @@ class Principal:
     organisation: str = ""
     issuer: str = ""
     display_name: str = ""
+    workspace: str = ""
 
     @classmethod
     def of(cls, caller: Caller, *, with_id: bool = False) -> Self:
@@ -44,6 +45,7 @@ class Principal:
             organisation=caller.organisation,
             issuer=caller.issuer,
             display_name=caller.display_name,
+            workspace=caller.workspace,
         )
 
     def as_caller(self, caller_id: str) -> Caller:
@@ -57,6 +59,7 @@ class Principal:
             organisation=self.organisation,
             issuer=self.issuer,
             display_name=self.display_name,
+            workspaces=(self.workspace,) if self.workspace else (),
         )
 
 
@@ -75,6 +78,8 @@ class Terms:
     trail: tuple[str, ...] = ()
     """The `gateway:agent` of each ancestor, here and at other gateways. Its length is the task's depth."""
     result_schema: dict[str, Any] | bool | None = None
+    workspace: str = ""
+    """The one that pays: that of the caller of the tree's root."""
 
 
 class Allowance(NamedTuple):
@@ -142,6 +147,7 @@ def agree(
         deadline=tightest(deadline, parent.deadline if parent else None),
         trail=trail,
         result_schema=asked.result_schema,
+        workspace=caller.workspace,
     )
     budget = Allowance(_micro(limits.tree_usd), limits.tree_tokens, limits.tree_tasks)
     if asked is not NO_REQUEST:

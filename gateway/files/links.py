@@ -15,6 +15,7 @@ from foundation.database import Database
 from gateway.rules.file_urls import FileRef, link_url, read_file_url
 from gateway.store import files
 from gateway.store.files import Attachments
+from registry.authorization import Access
 from registry.directory import Registry
 
 _MOST_FILES = 1000
@@ -38,7 +39,7 @@ class FileLinks:
         relayed = [
             file
             for file in await self._database.read(query)
-            if (agent := self._registry.get(file.agent_id)) and caller.may_use(agent.id, agent.name)
+            if (agent := self._registry.get(file.agent_id)) and self._registry.authorize(caller, Access.READ_OWN, agent)
         ]
         return Attachments(caller.id, [ref.key for ref in refs if not ref.task_id], relayed)
 

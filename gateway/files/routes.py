@@ -21,6 +21,7 @@ from gateway.files.relay import FileRelay
 from gateway.files.uploads import Uploads
 from gateway.rules.file_urls import INLINE_BYTES, FileRef, is_upload, read_file_url, read_link, upload_url
 from gateway.store import files, journal
+from registry.authorization import Access
 from registry.directory import Registry
 
 
@@ -106,7 +107,7 @@ class FileRoutes:
             raise _no_such_file()
         found = await self._database.read(partial(files.relayed_files, caller_id=owner_id, refs=[ref]))
         agent = self._registry.get(found[0].agent_id) if found else None
-        if not agent or agent.removed or (caller and not caller.may_use(agent.id, agent.name)):
+        if not agent or agent.removed or (caller and not self._registry.authorize(caller, Access.READ_OWN, agent)):
             raise _no_such_file()
         task = await self._database.read(partial(journal.record, task_id=ref.task_id))
         if task is None:

@@ -112,6 +112,7 @@ def reserve_first_leg(
 def _adopt(task: TaskRecord, parent: TaskRecord | None, above: list[TaskRecord]) -> None:
     if parent:
         task.path, task.paused = f"{parent.path}{parent.id}/", parent.paused
+        task.terms.workspace = parent.workspace
     if parent is None or parent.ended_at or any(ancestor.stops_children for ancestor in above):
         _refuse_task(task, rejected(Reason.DENIED, "The parent task has ended, and its token with it."))
     elif refusal := terms.refuse_child(above, parent.children, parent.terms.max_children):

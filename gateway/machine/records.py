@@ -218,6 +218,11 @@ class TaskRecord:
         return self.terms.caller.as_caller(self.caller_id)
 
     @property
+    def workspace(self) -> str:
+        """The one that pays for it, if any."""
+        return self.terms.workspace
+
+    @property
     def asker_id(self) -> str:
         """Whose conversation it is at an agent: the caller's id, then a space and that of whom it acts for, if anybody.
 

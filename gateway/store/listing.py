@@ -21,7 +21,22 @@ from gateway.store.tables import UNSUCCESSFUL, task_words, tasks
 MOST_COUNTED: Final = 10_000
 """A listing counts no further than this, and a search for words takes only so many matches, the newest."""
 
+_AWAITED = func.coalesce(func.nullif(tasks.c.active_agent_id, ""), tasks.c.agent_id)
 _CURSOR = re.compile(rb"(\d{1,18}) ([0-9a-f-]{36})")
+
+
+class Approver(NamedTuple):
+    """The tasks that an approver decides: its workspaces' or, if it is in none, those that are no workspace's."""
+
+    workspaces: Collection[str]
+    owned_ids: Collection[str]
+    """The agents of its workspaces, or else of all. A task that no workspace pays for is its agent's owner's."""
+
+    def condition(self) -> ColumnElement[bool]:
+        is_unpaid, is_at_owned = tasks.c.workspace.is_(None), _AWAITED.in_(self.owned_ids)
+        if self.workspaces:
+            return tasks.c.workspace.in_(self.workspaces) | (is_unpaid & is_at_owned)
+        return is_unpaid & ~is_at_owned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +47,7 @@ class Selection:
     """Tasks that were started with one of these agents, or are now with one."""
     active_ids: Collection[str] | None = None
     """Tasks that are now with one of these agents. One that is with a person counts under its first agent."""
+    approver: Approver | None = None
     direct: bool = False
     """Calls that an agent answered with a message or an error are listed too."""
     context_id: str = ""
@@ -56,7 +72,9 @@ class Selection:
         if self.handled_by is not None:
             where.append(tasks.c.agent_id.in_(self.handled_by) | tasks.c.active_agent_id.in_(self.handled_by))
         if self.active_ids is not None:
-            where.append(func.coalesce(func.nullif(tasks.c.active_agent_id, ""), tasks.c.agent_id).in_(self.active_ids))
+            where.append(_AWAITED.in_(self.active_ids))
+        if self.approver:
+            where.append(self.approver.condition())
         if self.context_id:
             where.append(tasks.c.context_id == self.context_id.replace("\0", "\1"))  # No stored id has either.
         if self.state:

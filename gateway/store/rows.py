@@ -115,6 +115,7 @@ def new_task_row(task: TaskRecord, node_id: str) -> dict[str, Any]:
         "created_at": task.created_at,
         "terms": _TERMS.serializer.to_json(task.terms, exclude_defaults=True),
         "subject_id": task.caller.first_asker.local_id if task.terms.caller.acts_for else None,
+        "workspace": task.terms.workspace or None,
         **written_columns(task),
         "active_agent_id": task.active_agent_id or "",
         "node": node_id,

@@ -25,6 +25,7 @@ tasks = Table(
     Column("created_at", BigInteger, nullable=False),
     Column("terms", ContentBytes, nullable=False),
     Column("subject_id", String),  # The caller who first asked, if the task acts for one.
+    Column("workspace", String),  # The one that pays.
     # Written by the task's one writer.
     Column("state", String, nullable=False),
     Column("reason", String),  # Why the gateway ended it.
@@ -70,6 +71,7 @@ tasks = Table(
     _partial("ix_tasks_tree", "root_id IS NOT NULL", "root_id"),
     _partial("ix_tasks_subject", "subject_id IS NOT NULL", "subject_id"),
     _partial("ix_tasks_unsuccessful", UNSUCCESSFUL, "updated_at", "state", "reason"),
+    _partial("ix_tasks_workspace", "workspace IS NOT NULL AND ended_at IS NULL", "workspace"),
 )
 
 summaries = Table(

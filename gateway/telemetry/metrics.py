@@ -12,14 +12,16 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.responses import Response
 
-from foundation.callers import Caller, CallerRole
+from foundation.callers import Caller
 from foundation.database import Database, StoreUnavailable
 from gateway.delegation.terms import MICRO
 from gateway.machine.records import TaskRecord
 from gateway.runtime.writer import Observer
 from gateway.telemetry.gauges import OTHER, read_gauges
 from gateway.telemetry.zeros import CALL_SECONDS, TASK_SECONDS, with_zeros
+from registry.authorization import Access
 from registry.directory import Registry
+from registry.records import AgentRecord
 
 _SPENDING = ("waybill_spent_usd", "waybill_spent_tokens")
 
@@ -96,7 +98,7 @@ class Metrics(Observer):
         if self._database.available:  # The rest matters most during an outage, and must not wait for it.
             with contextlib.suppress(StoreUnavailable):
                 families += await self._database.read(partial(read_gauges, self._registry, labels))
-        may_see = cache(partial(self._may_see, caller))
+        may_see = cache(partial(self._may_see, caller, {agent.name: agent for agent in self._registry.removed()}))
         for family in families:
             family.samples = [
                 sample
@@ -119,13 +121,14 @@ class Metrics(Observer):
         every = used | {record.name for record in self._registry.registered()}
         return every if len(every) <= self._most_agents else used | {OTHER}
 
-    def _may_see(self, caller: Caller, family: str, agent: str | None) -> bool:
+    def _may_see(self, caller: Caller, removed: dict[str, AgentRecord], family: str, agent: str | None) -> bool:
         if agent is None:
             return True
         record = self._registry.named(agent)
-        if caller.agents is None:
-            return record is None or caller.role is CallerRole.MONITOR or self._registry.may_use(caller, record)
-        if record is None or not self._registry.may_use(caller, record):
+        if not caller.is_confined:
+            record = record or removed.get(agent)
+            return record is None or self._registry.authorize(caller, Access.MONITOR, record)
+        if record is None or not self._registry.authorize(caller, Access.MONITOR, record):
             return False
         # All callers' spending is summed here. At an agent with a price, a count of tasks would give it away too.
         return family == "waybill_agent_up" or not (family in _SPENDING or record.settings.price_usd)

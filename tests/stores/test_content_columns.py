@@ -21,7 +21,7 @@ NOT_CONTENT = {
     "nodes": "id",
     "repeats": "key",  # A hash that takes in a random UUID or a secret.
     "task_secrets": "name",
-    "tasks": "id subject_id state reason hold active_agent_id path readers",
+    "tasks": "id subject_id state reason hold active_agent_id path readers workspace",
     "task_words": "hashes",  # Keyed.
     "vault": "seed",
     "waits": "id targets",
@@ -30,8 +30,9 @@ NOT_CONTENT = {
     "audit": "credential_id action target outcome",
     "callers": "id name issuer rights display_name",
     "key_agents": "name",
-    "keys": "id digest role acts_for acts_for_id",
+    "keys": "id digest role acts_for acts_for_id workspace",
     "partners": "code_digest url signing_key former_key",
+    "workspaces": "name settings",
     # Agents: their settings, cards, addresses and health.
     "agent_repairs": "kind",
     "agent_status": "state last_error refresh_error card_url etag",

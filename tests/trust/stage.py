@@ -202,6 +202,9 @@ class Stage:
     def _key(self):
         return self.server.api("POST", "/keys", {"caller": unique()})["id"]
 
+    def _workspace(self):
+        return self.server.api("PUT", f"/workspaces/{unique()}", {})["name"]
+
     def _partner(self):
         return self.server.api("POST", "/partners", {"name": unique(), "agents": ["shared"]})["name"]
 

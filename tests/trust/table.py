@@ -34,6 +34,8 @@ AND_APPROVER       = "401  401 ok    404   404      404       404   ok       ok"
 LISTED_TO_APPROVER = "401  401 ok    hid   hid      hid       hid   ok       ok"
 APPROVERS          = "401  401 403   403   403      403       403   ok       ok"
 ADMINS             = "401  401 403   403   403      403       403   403      ok"
+MEMBERS            = "401  401 404   404   404      404       404   404      ok"
+LISTED_TO_ADMINS   = "401  401 hid   hid   hid      hid       hid   hid      ok"
 SIGNED_OUT         = "401  401 401   401   401      401       401   401      401"
 # fmt: on
 
@@ -192,6 +194,10 @@ API = [
     route(REDEEM, OPEN.replace("ok", "410"), json=REDEMPTION | {"secret": "guessed"}),
     route("GET /api/v1/callers", ADMINS),
     route("DELETE /api/v1/callers/{id}", ADMINS, at={"id": "<caller>"}),
+    route("GET /api/v1/workspaces", LISTED_TO_ADMINS, shows="<workspace>"),
+    route("GET /api/v1/workspaces/{name}", MEMBERS, at={"name": "<workspace>"}),
+    route("PUT /api/v1/workspaces/{name}", ADMINS, at={"name": "<workspace>"}, json={}),
+    route("DELETE /api/v1/workspaces/{name}", ADMINS, at={"name": "<workspace>"}),
     route("GET /api/v1/audit", ADMINS),
     route("GET /api/v1/audit/export", ADMINS, params={"action": "key"}),
     route("POST /api/v1/signing-keys", ADMINS, json={"overlapDays": 0}),

@@ -24,6 +24,7 @@ from registry.ard.catalogs import Catalogs
 from registry.ard.manifests import MANIFEST_PATHS
 from registry.ard.publishing import CatalogPublisher
 from registry.ard.store import CatalogStore
+from registry.authorization import Authorizer
 from registry.card_routes import CardRoutes
 from registry.configured import ConfiguredAgents
 from registry.conformance_runs import ConformanceRuns
@@ -49,6 +50,7 @@ from registry.sources import CardSources
 from registry.status import StatusStore
 from registry.store import AgentStore
 from registry.views import Views
+from registry.workspace_api import WorkspaceApi
 from waybill.assembly.conformance import run_suite
 from waybill.assembly.trust import Trust
 from waybill.reloading import Reloader
@@ -82,11 +84,15 @@ async def open_registry(
         store, status_store = AgentStore(database, trust.vault, alerts), StatusStore(database, alerts)
         indexer = SearchIndexer(search)
         connect = partial(_connect, limits, local_agents)
-        registry = Registry(
-            store, status_store, indexer, trust.outbound, connect, require_conformance=options.require_conformance
-        )
+        authorizer = Authorizer(trust.workspaces, require_conformance=options.require_conformance)
+        registry = Registry(store, status_store, indexer, trust.outbound, connect, authorizer)
         registrar = Registrar(
-            registry, CardSources(local_agents.describe, connect, lambda: limits.card_bytes), store, status_store, audit
+            registry,
+            CardSources(local_agents.describe, connect, lambda: limits.card_bytes),
+            store,
+            status_store,
+            trust.workspaces,
+            audit,
         )
         signer = Signer(database, trust.vault, settings.base_url)
         statements = Statements(signer, settings.base_url, trust.vault.derive("pseudonyms"))
@@ -150,6 +156,7 @@ async def open_registry(
                 catalog_path=MANIFEST_PATHS[0],
                 checks_keys=trust.authenticator.required,
             ).endpoints(),
+            *WorkspaceApi(trust.workspaces, registry, trust.keys).endpoints(),
             *SigningKeyApi(signer, audit).endpoints(),
             *conformance_runs.endpoints(),
         ]

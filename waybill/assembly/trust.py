@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -38,6 +38,8 @@ from foundation.open_files import open_file_limit
 from foundation.outbound import Outbound
 from foundation.rates import Throttle
 from foundation.vault import Vault
+from foundation.workspaces.directory import Workspaces
+from foundation.workspaces.settings import WorkspaceSettings
 from gateway.limits import Limits
 from waybill.locations import ADMIN_KEY, SECRET_KEY
 from waybill.reloading import Reloader
@@ -57,6 +59,7 @@ class Trust:
     authenticator: Authenticator
     revocations: Revocations
     keys: Keys
+    workspaces: Workspaces
     revoker: KeyRevoker
     erasure: Erasure
     outbound: Outbound
@@ -96,6 +99,10 @@ async def _open_with(
     revocations = Revocations(background)
     keys = Keys(database, audit, revocations.publish)
     await keys.load()
+    workspaces = Workspaces(database, audit, partial(_set_rates, throttle))
+    workspaces.configure(settings.workspaces)
+    await workspaces.load()
+    reloader.register("workspaces", apply=lambda wanted: workspaces.configure(wanted.workspaces))
 
     def apply_limits(_: Settings) -> None:
         throttle.set_limits(limits.requests_per_second, _most_open(limits))
@@ -109,10 +116,11 @@ async def _open_with(
         own = [settings.base_url, f"{settings.base_url}/", f"{settings.base_url}/mcp"]
         issuers = {name: Issuer(name, issuer, outbound, own) for name, issuer in settings.issuers.items()}
         tokens = Tokens(database, issuers, revocations.publish)
-        authenticator = Authenticator(admin_key, keys, tokens, revocations, audit, settings.base_url)
+        authenticator = Authenticator(admin_key, keys, tokens, workspaces, revocations, audit, settings.base_url)
         revoker = KeyRevoker(keys, audit)
         erasure = Erasure(database, keys, tokens, audit)
         keys.start(background)
+        workspaces.start(background)
         audit.start(background)
         try:
             yield Trust(
@@ -121,6 +129,7 @@ async def _open_with(
                 authenticator,
                 revocations,
                 keys,
+                workspaces,
                 revoker,
                 erasure,
                 outbound,
@@ -140,7 +149,7 @@ async def _open_with(
                 ),
                 middleware=[Middleware(local_only if settings.no_auth else revocations.middleware)],
                 endpoints=[
-                    *key_endpoints(keys, revoker),
+                    *key_endpoints(keys, revoker, workspaces),
                     *caller_endpoints(database, erasure),
                     *audit_endpoints(audit),
                     *metadata_endpoints(settings.base_url, list(issuers.values()), authenticator.scopes),
@@ -150,6 +159,12 @@ async def _open_with(
             await background.close()
             tokens.close()
             await keys.close()
+
+
+def _set_rates(throttle: Throttle, workspaces: Mapping[str, WorkspaceSettings]) -> None:
+    throttle.set_workspace_rates(
+        {name: rate for name, each in workspaces.items() if (rate := each.requests_per_second)}
+    )
 
 
 def _most_open(limits: Limits) -> int:

@@ -23,6 +23,7 @@ from waybill.cli import (
     send,
     serve,
     tasks,
+    workspaces,
 )
 from waybill.locations import SettingsError
 from waybill.terminal import Failure, note, say
@@ -75,6 +76,7 @@ app.command("mock")(mock.command)
 app.add_typer(agents.app, name="agents")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(keys.app, name="keys")
+app.add_typer(workspaces.app, name="workspaces")
 app.add_typer(partners.app, name="partners")
 app.add_typer(audit.app, name="audit")
 app.add_typer(card.app, name="card")

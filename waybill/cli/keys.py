@@ -35,6 +35,7 @@ def create(
         str | None,
         typer.Option(metavar="AGENT", help="For this agent's key: what it delegates acts for its task's caller."),
     ] = None,
+    workspace: Annotated[str | None, typer.Option(metavar="NAME", help="The workspace that it is in.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make a key. It is shown this once."""
@@ -44,6 +45,7 @@ def create(
         "agents": agents and agent_names(agents),
         "requiresParent": requires_parent,
         **({"actsFor": acts_for.strip().lower()} if acts_for else {}),
+        **({"workspace": workspace} if workspace else {}),
         "expiresAt": read_time(expires, "--expires", ahead=True),
     }
     made = connect().post("/api/v1/keys", body)
@@ -133,7 +135,8 @@ def _row(key: dict[str, Any]) -> list[str]:
         key["caller"],
         key["role"]
         + (", needs a parent" if key["requiresParent"] else "")
-        + (f", acts for {key['actsFor']}" if key.get("actsFor") else ""),
+        + (f", acts for {key['actsFor']}" if key.get("actsFor") else "")
+        + (f", in {key['workspace']}" if key.get("workspace") else ""),
         "expired" if expired else show_time(key["expiresAt"]) or "never",
         show_time(key["lastUsedAt"]) or "never",
         "all" if key["agents"] is None else ", ".join(key["agents"]) or "none",

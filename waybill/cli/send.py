@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import uuid
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +25,7 @@ def command(
     context: Annotated[str, typer.Option(metavar="ID", help="Start a task in this conversation.")] = "",
     file: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Attach a file. May be repeated.")] = None,
     data: Annotated[str | None, typer.Option(metavar="JSON", help="Attach structured data.")] = None,
+    workspace: Annotated[str, typer.Option(metavar="NAME", help="The workspace that pays, if you have several.")] = "",
     save: SaveOption = None,
     as_json: EventsOption = False,
 ) -> None:
@@ -42,7 +44,7 @@ def command(
     if not text and not file and data is None:
         raise Failure("There is nothing to send. Give some text, --file or --data.")
     last = [] if data is None else [Part(**_data_part(data))]
-    client, room = connect(), INLINE_BYTES - len(json.dumps([text, data])) * 3 // 4
+    client, room = replace(connect(), workspace=workspace), INLINE_BYTES - len(json.dumps([text, data])) * 3 // 4
     parts = [*([Part(text=text)] if text else []), *file_parts(client, file or [], room), *last]
     printer = EventPrinter(as_json=as_json, save=saver(client, save), load=partial(load_task, client))
     try:

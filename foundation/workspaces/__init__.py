@@ -1,0 +1,1 @@
+"""Workspaces: groups of callers that have agents and money of their own."""
