@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from http.cookies import SimpleCookie
 from typing import Literal, Protocol, TypeAlias
 
+from a2a_wire.capture import Capture
 from a2a_wire.types import (
     CancelRequest,
     GetTaskRequest,
@@ -79,6 +80,10 @@ class Call:
     """The way back: what an HTTP reply set, if anything."""
     memory: Memory | None = field(default=None, repr=False, compare=False)
     """For an agent in the gateway's own process, which has no cookies."""
+    repairs: tuple[str, ...] = ()
+    """An output of a client: each kind of repair that the replies have needed so far."""
+    capture: Capture | None = field(default=None, repr=False, compare=False)
+    """For a client: where to keep the bytes that it sends and receives."""
 
 
 class Agent(Protocol):

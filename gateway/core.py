@@ -15,6 +15,7 @@ from foundation.fair_share import FairShare
 from foundation.outbound import Outbound
 from foundation.vault import Vault
 from gateway.blobs.store import Blobs
+from gateway.capture.recorder import Recorder
 from gateway.cards import ExtendedCards
 from gateway.delegation.contracts import Contracts
 from gateway.delegation.extension import KEY
@@ -124,6 +125,7 @@ class Gateway:
         propagate = self._tracing.propagate if self._tracing else None
         forwarded = ForwardedHeaders(database, vault)
         user_tokens = UserTokens(database, registry, statements, vault)
+        self.recorder = Recorder(database, registry, lambda _: False)
         self._calls = Calls(
             database,
             snapshots,
@@ -135,6 +137,7 @@ class Gateway:
             statements,
             forwarded,
             user_tokens,
+            self.recorder,
             links,
             propagate,
             limits.in_flight_bytes,
@@ -203,6 +206,7 @@ class Gateway:
         await self._dispatcher.stop()
         await self._pusher.stop()
         await self._node.stop(seconds)
+        await self.recorder.close()
         self.feed.close()
 
     def limits_changed(self) -> None:

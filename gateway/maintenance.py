@@ -17,7 +17,7 @@ from gateway.machine.records import Command
 from gateway.reasons import Ending, Reason, canceled, failed
 from gateway.rules.idempotency import WINDOW_US
 from gateway.runtime.node import Node
-from gateway.store import backends, inbox, maintenance, queue
+from gateway.store import backends, captures, inbox, maintenance, queue
 from gateway.store.tables import tasks
 from gateway.store.tallies import Tallies
 from registry.directory import Registry
@@ -92,6 +92,7 @@ class Maintenance:
         idle_since = now - max(WINDOW_US, int(self._retention * MICRO))
         await self._until_none(partial(maintenance.delete_empty_chats, before=idle_since))
         await self._until_none(partial(backends.delete_results, before=now - backends.RESULTS_KEPT))
+        await self._until_none(partial(captures.delete_expired, now=now))
         await self._database.write(partial(maintenance.delete_waits, before=now))
         await self._blobs.sweep()
 

@@ -30,6 +30,7 @@ _CHANGEABLE_BY_API = {
             "pinned",
             "max_tasks",
             "queue_seconds",
+            "capture_seconds",
             "price_usd",
             "workspace",
         }

@@ -158,6 +158,8 @@ class AgentOptions(FrozenModel):
     max_tasks: Annotated[int, Field(ge=1, le=10**9)] | None = None
     queue_seconds: Annotated[float, Field(ge=0, le=86400)] | None = None
     """How long a task waits for the agent to come back or have room."""
+    capture_seconds: Annotated[float, Field(ge=0, le=30 * 86400)] | None = None
+    """How long to keep the raw exchanges of each new call."""
     price_usd: Annotated[float, Field(ge=0)] | None = None
 
     @field_validator("card", mode="before")

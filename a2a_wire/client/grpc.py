@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
+from functools import partial
 from typing import Any, Final
 
 import grpc
 
 from a2a_wire import errors, protobuf
 from a2a_wire.agent import Call
+from a2a_wire.capture import Capture
 from a2a_wire.client.failures import classify_error, error_in, spec_error
 from a2a_wire.client.transport import Channels, Link, Reply, SizeLimit
 from a2a_wire.documents import TooDeep, TooManyValues, quote
@@ -43,9 +45,15 @@ class GrpcTransport:
         except protobuf.Inexpressible as error:
             raise errors.InvalidParams(f"This agent is reached by gRPC, and {error}.") from None
         limit.allow_repeat(call.known_bytes + len(data))
+        if capture := call.capture:
+            url = self._link.interface.url.rstrip("/")
+            url = f"{url if '://' in url else f'http://{url}'}/{rpc.service}/{rpc.name}"
+            capture.sent("POST", url, (), data, self._decoder(rpc.request))
         for renewed in (False, True):
             channel, credential = await self._ready_channel()
             metadata = tuple((dict(credential or ()) | write_call(self._link.dialect, call)).items())
+            if capture:
+                capture.request_headers = list(metadata)
             method = channel.unary_stream if operation in STREAMS else channel.unary_unary
             pending = method(f"/{rpc.service}/{rpc.name}")(data, metadata=metadata)
             answered = False
@@ -54,8 +62,14 @@ class GrpcTransport:
                 headers = gather(pair for pair in await pending.initial_metadata() if isinstance(pair[1], str))
                 call.activated = read_extensions(headers)
                 seq = event_id(headers.get(FIRST_EVENT_ID, ""))
+                if capture:
+                    capture.replied(None, headers.items())
+                    capture.is_complete = operation not in STREAMS
                 while reply is not grpc.aio.EOF:
                     answered = True
+                    if capture:
+                        capture.read(reply)
+                        capture.end_frame(self._decoder(rpc.response))
                     limit.check(len(reply))
                     if call.room:  # gRPC gives no size in advance, so only the decoding can wait.
                         await call.room.grow(len(reply))
@@ -65,8 +79,12 @@ class GrpcTransport:
                         call.room.resize(0)
                     seq = None if seq is None else seq + 1
                     reply = await pending.read() if operation in STREAMS else grpc.aio.EOF
+                if capture:
+                    capture.is_complete = True
                 return
             except grpc.aio.AioRpcError as error:
+                if capture:
+                    _note_failure(capture, error)
                 expired = error.code() is grpc.StatusCode.UNAUTHENTICATED and not answered and not renewed
                 if not (expired and self._renew and self._renew()):
                     raise self._failure(error, operation, limit, answered=answered) from None
@@ -90,6 +108,9 @@ class GrpcTransport:
         except (OSError, grpc.aio.UsageError) as error:
             raise NotDelivered(f"The agent could not be reached: {str(error) or 'connecting timed out'}") from None
         return channel, credential
+
+    def _decoder(self, kind: Any) -> Callable[[bytes], Any]:
+        return partial(protobuf.decode, kind=kind, max_depth=self._link.max_depth)
 
     def _decode(self, data: bytes, rpc: protobuf.Rpc, limit: SizeLimit) -> Any:
         try:
@@ -129,3 +150,10 @@ class GrpcTransport:
         if code in _BY_CODE:
             return _BY_CODE[code](text or code.name, details=details)
         return LinkBroken(f"The call to the agent ended with {code.name}: {quote(text.encode())}")
+
+
+def _note_failure(capture: Capture, error: grpc.aio.AioRpcError) -> None:
+    status = [("grpc-status", f"{error.code().value[0]} {error.code().name}"), ("grpc-message", error.details() or "")]
+    if capture.replied_after is None:
+        capture.replied(None, ())
+    capture.reply_headers += status

@@ -11,6 +11,7 @@ import aiohttp
 from pydantic_core import to_json
 
 from a2a_wire.agent import Call
+from a2a_wire.capture import Capture
 from a2a_wire.client.envelopes import results_in
 from a2a_wire.client.failures import http_failure
 from a2a_wire.client.room import UNCOUNTED_BYTES, room_to_parse, room_to_read
@@ -42,7 +43,7 @@ class _HttpTransport(ABC):
 
     @abstractmethod
     async def _request(
-        self, operation: Operation, request: Model, headers: dict[str, str]
+        self, operation: Operation, request: Model, headers: dict[str, str], call: Call
     ) -> aiohttp.ClientResponse: ...
 
     async def exchange(
@@ -54,7 +55,7 @@ class _HttpTransport(ABC):
         headers = write_call(link.dialect, call)
         headers["accept"] = "text/event-stream" if streams else "application/json"
         try:
-            response = await self._request(operation, request, headers)
+            response = await self._request(operation, request, headers, call)
         except NOTHING_SENT as error:
             raise NotDelivered(f"The agent could not be reached: {describe_failure(error)}") from None
         except BROKEN as error:
@@ -62,32 +63,35 @@ class _HttpTransport(ABC):
                 f"The connection to the agent broke before it answered: {describe_failure(error)}"
             ) from None
         try:
+            if capture := call.capture:
+                _note_reply(capture, response)
             if "Set-Cookie" in response.headers:
                 call.cookies = response.cookies
             if not 200 <= response.status < 300:
-                raise await self._failure(response, operation)
+                raise await self._failure(response, operation, call.capture)
             limit.allow_repeat(call.known_bytes + int(response.request_info.headers.get("Content-Length", 0)))
             call.activated = read_extensions(response.headers)
-            chunk = await self._head(response)
+            chunk = await self._head(response, call)
             media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
             framing = framing_of(media_type, chunk, limit.size)
             if type(framing) is SseFramer and streams:
                 if media_type != "text/event-stream":
-                    link.report("framing")
+                    link.report(call, "framing")
             elif isinstance(framing, LineFramer):
-                link.report("framing")
+                link.report(call, "framing")
             while True:
-                for frame in framing.feed(chunk) if chunk else framing.end():
+                frames = capture.feed(framing, chunk) if capture else framing.feed(chunk) if chunk else framing.end()
+                for frame in frames:
                     if frame.data == b"[DONE]":
-                        link.report("chatter")
+                        link.report(call, "chatter")
                         return
                     seq = event_id(frame.id.decode("latin-1")) if frame.id else None
                     size = len(frame.data)
                     if call.room and size > UNCOUNTED_BYTES:
                         await room_to_parse(call.room, frame.data, limit)
-                    for value in results_in(frame, link, limit, lists=lists):
+                    for value in results_in(frame, link, call, limit, lists=lists):
                         if streams and not isinstance(framing, LineFramer):
-                            link.report("framing")
+                            link.report(call, "framing")
                         limit.check(len(frame.data))
                         yield Reply(value, size, seq)
                         size, framing.limit = 0, limit.size
@@ -109,21 +113,29 @@ class _HttpTransport(ABC):
         finally:
             response.release()
 
-    async def _head(self, response: aiohttp.ClientResponse) -> bytes:
+    async def _head(self, response: aiohttp.ClientResponse, call: Call) -> bytes:
         head = b""
         while not can_detect_framing(head) and (chunk := await response.content.readany()):
             head += chunk
         if head.startswith(BOM):
-            self._link.report("encoding")
+            self._link.report(call, "encoding")
+            if call.capture:
+                call.capture.read(BOM)
         return head.removeprefix(BOM)
 
-    async def _failure(self, response: aiohttp.ClientResponse, operation: Operation) -> Exception:
+    async def _failure(
+        self, response: aiohttp.ClientResponse, operation: Operation, capture: Capture | None
+    ) -> Exception:
         body = bytearray()
         document = None
         with suppress(*BROKEN, ValueError, TooDeep):
             while len(body) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
                 body += chunk
             document = parse(bytes(body).removeprefix(BOM).strip().removeprefix(b"data:"), self._link.max_depth)
+        if capture:
+            capture.read(bytes(body))
+            capture.end_frame()
+            capture.is_complete = response.content.at_eof()
         # A bare 404 is about a task only if the path names one, or if it says so.
         names_task = self._link.dialect.binding == HTTP_JSON and "{" in self._link.dialect.names[operation]
         about_task = names_task or (operation in SENDS and b"task" in body.lower())
@@ -135,25 +147,31 @@ class JsonRpcTransport(_HttpTransport):
         super().__init__(link, http)
         self._ids = itertools.count(1)
 
-    async def _request(self, operation: Operation, request: Model, headers: dict[str, str]) -> aiohttp.ClientResponse:
+    async def _request(
+        self, operation: Operation, request: Model, headers: dict[str, str], call: Call
+    ) -> aiohttp.ClientResponse:
         link = self._link
         method, params = link.dialect.names[operation], link.params(operation, request)
         body = to_json({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params})
         headers["content-type"] = "application/json"
+        if call.capture:
+            call.capture.sent("POST", link.interface.url, headers.items(), body)
         return await self._http.request("POST", link.interface.url, headers=headers, body=body)
 
 
 class RestTransport(_HttpTransport):
-    async def _request(self, operation: Operation, request: Model, headers: dict[str, str]) -> aiohttp.ClientResponse:
+    async def _request(
+        self, operation: Operation, request: Model, headers: dict[str, str], call: Call
+    ) -> aiohttp.ClientResponse:
         *verbs, template = self._link.dialect.names[operation].split()
-        response = await self._attempt(verbs[0], template, operation, request, headers)
+        response = await self._attempt(verbs[0], template, operation, request, headers, call)
         if response.status == 405 and len(verbs) > 1:
             response.release()
-            return await self._attempt(verbs[1], template, operation, request, headers)
+            return await self._attempt(verbs[1], template, operation, request, headers, call)
         return response
 
     async def _attempt(
-        self, verb: str, template: str, operation: Operation, request: Model, headers: dict[str, str]
+        self, verb: str, template: str, operation: Operation, request: Model, headers: dict[str, str], call: Call
     ) -> aiohttp.ClientResponse:
         link = self._link
         base, _, query = link.interface.url.partition("?")
@@ -170,7 +188,17 @@ class RestTransport(_HttpTransport):
             listed = {name: "true" if value is True else value for name, value in params.items()}
             stated = urlencode({name: value for name, value in listed.items() if name not in _IN_THE_PATH})
             query = "&".join(filter(None, (query, stated)))
-        return await self._http.request(verb, f"{url}?{query}" if query else url, headers=headers, body=body)
+        url = f"{url}?{query}" if query else url
+        if call.capture:
+            call.capture.sent(verb, url, headers.items(), body or b"")
+        return await self._http.request(verb, url, headers=headers, body=body)
+
+
+def _note_reply(capture: Capture, response: aiohttp.ClientResponse) -> None:
+    """Only a response tells what the request finally was, with its credential and after any redirect."""
+    sent = response.request_info
+    capture.url, capture.request_headers = str(sent.url), list(sent.headers.items())
+    capture.replied(response.status, response.headers.items())
 
 
 def _segment(text: str) -> str:

@@ -26,7 +26,7 @@ class RemoteAgent:
     async def send(self, request: types.SendRequest, call: Call) -> Task | Message:
         """An agent that answers with a stream has it folded into the result."""
         reader = ReplyReader(
-            self._link, Operation.SEND, turn=request.message.message_id if request.message.task_id else ""
+            self._link, Operation.SEND, call, turn=request.message.message_id if request.message.task_id else ""
         )
         folding = EventFolder(follows_up=bool(request.message.task_id))
         limit, total = self._link.size_limit(snapshot=True), self._link.size_limit(snapshot=True)
@@ -43,7 +43,7 @@ class RemoteAgent:
             if not folding.task_id:  # With an id, the task can be asked for.
                 raise
         if folding.folded:
-            self._link.report("framing")
+            self._link.report(call, "framing")
         return folding.result()
 
     def stream(self, request: types.SendRequest, call: Call) -> Stream:
@@ -84,10 +84,10 @@ class RemoteAgent:
         limit = self._link.size_limit(snapshot=operation in (Operation.GET_TASK, Operation.CANCEL_TASK))
         async with aclosing(self._transport.exchange(operation, request, call, limit)) as replies:
             reply = await anext(replies, None)
-        return read(ReplyReader(self._link, operation), reply.value if reply else None)
+        return read(ReplyReader(self._link, operation, call), reply.value if reply else None)
 
     async def _events(self, operation: Operation, request: Model, call: Call, turn: str) -> Stream:
-        reader = ReplyReader(self._link, operation, turn=turn)
+        reader = ReplyReader(self._link, operation, call, turn=turn)
         limit = self._link.size_limit(snapshot=bool(turn))  # A new task's stream opens with nothing large.
         try:
             async with aclosing(self._transport.exchange(operation, request, call, limit)) as replies:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from a2a_wire.agent import Call
 from a2a_wire.client.detection import Unrepairable
 from a2a_wire.client.repair import Repair
 from a2a_wire.client.transport import Link
@@ -23,7 +24,8 @@ T = TypeVar("T")
 class ReplyReader:
     """Reads the results of one call. `turn` names the call if its task may already have artifacts."""
 
-    def __init__(self, link: Link, operation: Operation, *, turn: str = "") -> None:
+    def __init__(self, link: Link, operation: Operation, call: Call, *, turn: str = "") -> None:
+        self._call = call
         self._link = link
         self._operation = operation
         self._repair = Repair(turn)
@@ -65,7 +67,10 @@ class ReplyReader:
         return reading.card
 
     def _translate(self, value: Any) -> Any:
-        return self._link.dialect.encoding.read_result(self._operation, value, self._link.report)
+        return self._link.dialect.encoding.read_result(self._operation, value, self._report)
+
+    def _report(self, kind: str) -> None:
+        self._link.report(self._call, kind)
 
     def _repaired(self, value: Any, repair: Callable[[Any], T]) -> T:
         self._repair.kinds.clear()
@@ -74,7 +79,7 @@ class ReplyReader:
         except Unrepairable as error:
             raise Unreadable(f"The agent's reply is not A2A: {error}. It sent: {quote(error.value)}") from None
         for kind in sorted(self._repair.kinds):
-            self._link.report(kind)
+            self._report(kind)
         return result
 
 

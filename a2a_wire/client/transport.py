@@ -42,12 +42,20 @@ class SizeLimit:
 class Link:
     interface: AgentInterface
     dialect: Dialect
-    report: RepairCallback
+    on_repair: RepairCallback
     max_event: int
     max_depth: int
     max_task: int = 0
     """The limit on a snapshot of a whole task, where that is more than `max_event`."""
     max_values: int = MAX_VALUES
+
+    def report(self, call: Call, kind: str) -> None:
+        """Notes a repair of the call's latest frame."""
+        self.on_repair(kind)
+        if kind not in call.repairs:
+            call.repairs += (kind,)
+        if call.capture:
+            call.capture.repaired(kind)
 
     def params(self, operation: Operation, request: Model) -> Document:
         params = self.dialect.encoding.write_request(operation, request)

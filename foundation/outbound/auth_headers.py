@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, AnyStr
 
 from yarl import URL
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from foundation.outbound.aws import AwsSigner
 
 _SECONDS_AFTER_FAILURE = 1
-_SHORTEST_CONCEALED = 6  # Redacting a shorter secret would garble ordinary words, and so reveal it.
-_PREFIX_LENGTH = 12
+SHORTEST_CONCEALED = 6  # Redacting a shorter secret would garble ordinary words, and so reveal it.
+PREFIX_LENGTH = 12
 
 
 class AuthHeaders:
@@ -92,8 +92,9 @@ class AuthHeaders:
             self._renew_at = 0
         return self._get_token is not None
 
-    def conceal(self, text: str) -> str:
-        return conceal(text, (*self._secrets, *self._tokens, *(self._signer.session_tokens if self._signer else ())))
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return *self._secrets, *self._tokens, *(self._signer.session_tokens if self._signer else ())
 
     async def _renew(self, get_token: Callable[[], Awaitable[Granted]]) -> None:
         if time.monotonic() >= self._failure[0]:
@@ -120,13 +121,13 @@ def _signer(settings: Aws) -> "AwsSigner":
 def conceal(text: str, secrets: Iterable[str]) -> str:
     """Replaces each secret in `text` with stars, even one that was truncated."""
     for secret in secrets:
-        if len(secret) >= _SHORTEST_CONCEALED:
-            opening, rest = secret[:_PREFIX_LENGTH], secret[_PREFIX_LENGTH:]
+        if len(secret) >= SHORTEST_CONCEALED:
+            opening, rest = secret[:PREFIX_LENGTH], secret[PREFIX_LENGTH:]
             before, *afters = text.split(opening)
-            text = STARS.join([before, *(after[_common_prefix_length(after, rest) :] for after in afters)])
+            text = STARS.join([before, *(after[common_prefix_length(after, rest) :] for after in afters)])
     return text
 
 
-def _common_prefix_length(one: str, other: str) -> int:
+def common_prefix_length(one: AnyStr, other: AnyStr) -> int:
     """The length of the prefix that two strings share."""
     return sum(takewhile(bool, map(operator.eq, one, other)))

@@ -191,9 +191,14 @@ class HttpClient:
         """Drops the OAuth token after a gRPC call was refused. Returns whether a retry would carry a new one."""
         return self._auth is not None and self._auth.forget(None)
 
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The values of the credential, with its last tokens, and of the extra headers."""
+        return *(self._auth.secrets if self._auth else ()), *self._extra.secrets
+
     def conceal(self, text: str) -> str:
         """Redacts the credential and the extra headers from text that the remote side sent, in case of an echo."""
-        return conceal(self._auth.conceal(text) if self._auth else text, self._extra.secrets)
+        return conceal(text, self.secrets)
 
     def httpx_transport(self) -> "httpx2.AsyncBaseTransport":
         from foundation.outbound.httpx_transport import GuardedTransport

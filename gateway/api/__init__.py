@@ -1,11 +1,12 @@
 """The routes under /api/v1/tasks: looking at tasks and their trees, and what operators do to them."""
 
-from foundation.api import ADMINS, APPROVERS, CALLERS, PUBLIC, Endpoint
+from foundation.api import ADMINS, APPROVERS, CALLERS, PUBLIC, PUBLISHERS, Endpoint
 from foundation.audit import Audit
 from foundation.database import Database
 from gateway.api.actions import TaskActions
 from gateway.api.reads import TaskReads
 from gateway.api.teams import TeamRoutes
+from gateway.api.wire import WireReads
 from gateway.core import Gateway
 from registry.directory import Registry
 
@@ -17,6 +18,7 @@ def endpoints(gateway: Gateway, database: Database, registry: Registry, audit: A
     )
     actions = TaskActions(gateway.tasks, reads, gateway.intake, registry, audit)
     teams = TeamRoutes(gateway.tasks, reads, gateway.waiting, gateway.tokens, database)
+    wire = WireReads(gateway.tasks, database, registry, gateway.recorder, audit)
     return [
         Endpoint("GET", "/api/v1/tasks", reads.search, CALLERS),
         Endpoint("POST", "/api/v1/tasks/wait", teams.wait, CALLERS, waits=True),
@@ -26,6 +28,7 @@ def endpoints(gateway: Gateway, database: Database, registry: Registry, audit: A
         Endpoint("GET", f"{one}/events", reads.events, CALLERS),
         Endpoint("GET", f"{one}/tree", reads.tree, CALLERS),
         Endpoint("GET", f"{one}/export", reads.export, CALLERS),
+        Endpoint("GET", f"{one}/wire", wire.wire, PUBLISHERS),
         Endpoint("POST", f"{one}/cancel", actions.cancel, CALLERS),
         Endpoint("POST", f"{one}/approve", actions.approve, APPROVERS),
         Endpoint("POST", f"{one}/deny", actions.deny, APPROVERS),

@@ -110,6 +110,7 @@ class TaskReads:
             answer=AnswerView.of(answer_of(start), task.id, is_excerpt=isinstance(start, Excerpt)),
             pending=pending and pending.message.to_dict(),
             pending_metadata=pending and pending.metadata,
+            repairs=list(task.progress.repairs),
             warnings=[*task.progress.warnings, *([_ANSWER_CUT] if isinstance(start, Excerpt) else [])],
         )
 

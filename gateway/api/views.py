@@ -118,6 +118,8 @@ class TaskDetail(TaskView, Streamable):
     pending_metadata: dict[str, Any] | None
     """The `metadata` of the request that will carry `pending`."""
     warnings: list[str]
+    repairs: list[str]
+    """Each kind of repair that its agents' replies have needed."""
     _shown: Task
 
     @classmethod

@@ -62,7 +62,7 @@ class DelegationRequest(_ExtensionModel):
     fallback: Fallbacks = ()
     handoff: Handoff | None = None
     if_seq: Quantity | None = None
-    backend: Prose = ""
+    backend: SkipJsonSchema[Prose] = ""
     unknown_keys: SkipJsonSchema[tuple[str, ...]] = ()
     """Set by `read_request`."""
 

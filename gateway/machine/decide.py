@@ -173,6 +173,8 @@ def _take_result(machine: Machine, result: CallResult) -> None:
     try:
         if isinstance(result, Received):
             call.activated = result.activated
+            for kind in result.repairs:
+                machine.list_repair(kind)
             if call.made:
                 replicas.answered(machine, call)
             handlers.on_result(machine, call, result.event)

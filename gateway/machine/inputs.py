@@ -61,6 +61,8 @@ class Received:
     call: CallId
     event: Event
     activated: tuple[str, ...] = ()
+    repairs: tuple[str, ...] = ()
+    """The kinds that the client has made in this call, and has counted on the agent's record."""
 
 
 @dataclass(slots=True)

@@ -179,6 +179,8 @@ class TaskProgress:
     unchecked: Completion | None = None
     """A completion that waits for its result to be validated."""
     warnings: tuple[str, ...] = ()
+    repairs: tuple[str, ...] = ()
+    """Each kind of repair that its agents' replies have needed."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -202,6 +202,12 @@ class Machine:
 
     def repaired(self, kind: str) -> None:
         self.effects.repairs.append((self.task.leg.agent_id, kind))
+        self.list_repair(kind)
+
+    def list_repair(self, kind: str) -> None:
+        if kind not in self.task.progress.repairs:
+            self.task.progress.repairs += (kind,)
+            self.effects.changed = True
 
     def after(self, seconds: float) -> int:
         return self.now + int(seconds * MICRO)

@@ -18,6 +18,7 @@ from agent_cards.model import GRPC
 from foundation.database import Database, persist
 from foundation.fair_share import Claim, FairShare
 from foundation.schema import now_us
+from gateway.capture.recorder import Recorder
 from gateway.delegation.contracts import Contracts
 from gateway.delegation.extension import KEY
 from gateway.delegation.terms import MICRO, Allowance, remaining
@@ -64,6 +65,7 @@ class Calls:
         statements: Statements,
         forwarded: ForwardedHeaders,
         user_tokens: UserTokens,
+        recorder: Recorder,
         links: FileLinks,
         propagate: Propagate | None,
         reply_bytes: int,
@@ -78,6 +80,7 @@ class Calls:
         self._statements = statements
         self._forwarded = forwarded
         self._user_tokens = user_tokens
+        self._recorder = recorder
         self._links = links
         self._propagate = propagate
         self._replies = FairShare(reply_bytes, negligible=UNCOUNTED_BYTES)
@@ -96,6 +99,7 @@ class Calls:
         except Exception as error:
             if not isinstance(error, A2AError | LinkError):
                 log.exception("A call for task %s met a fault in the gateway.", task.id)
+            self._recorder.failed(task.id, action.call, error)
             report(Failed(action.call, error))
 
     def set_budget(self, reply_bytes: int) -> None:
@@ -103,6 +107,10 @@ class Calls:
 
     def count_repair(self, agent_id: str, kind: str) -> None:
         self._registry.count_repair(agent_id, kind)
+
+    def show_repairs(self, task_id: str, result: CallResult, kinds: list[str]) -> None:
+        """Marks what the machine has repaired of a result in the call's capture, if it has one."""
+        self._recorder.repaired(task_id, result.call, kinds, in_frame=isinstance(result, Received))
 
     async def _call_agent(
         self,
@@ -136,6 +144,8 @@ class Calls:
         if not action.target.url:
             call.earlier_turns = partial(earlier_turns, self._database, self._snapshots, task, action.agent_id)
             call.memory = self._conversations.memory(task, record)
+        elif record.settings.capture_seconds:
+            self._recorder.start(task.id, record, action, call)
         agent = self._connect(record, action)
         if isinstance(request, SendRequest):
             message = request.message
@@ -162,7 +172,7 @@ class Calls:
             if action.omits_context:
                 await self._conversations.note_context_refused(record.id)
             while streamed:
-                if pause := report(Received(action.call, streamed.event, call.activated)):
+                if pause := report(Received(action.call, streamed.event, call.activated, call.repairs)):
                     await pause
                 del streamed  # It may be large, and the next long in coming.
                 streamed = await anext(stream, None)

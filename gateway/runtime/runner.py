@@ -140,7 +140,10 @@ class Runner:
         self._room.resize(self._message_weight + sum([item.size for item in self.machine.messages or ()]))
 
     def _report(self, result: CallResult) -> asyncio.Future[None] | None:
+        known = len(repairs := self.machine.effects.repairs)
         self.give(result)
+        if len(repairs) > known:
+            self._calls.show_repairs(self.machine.task.id, result, [kind for _, kind in repairs[known:]])
         if self.machine.task.size - self._taken_size <= _BACKLOG_BYTES:
             return None
         self._paused.append(pause := asyncio.get_running_loop().create_future())

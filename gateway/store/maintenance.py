@@ -7,6 +7,7 @@ from foundation.schema import now_us
 from gateway.blobs.rows import untie
 from gateway.store.rows import credential_of
 from gateway.store.tables import (
+    captures,
     chats,
     commands,
     contexts,
@@ -40,7 +41,7 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Ta
     ids = [row.id for row in rows]
     if not ids:
         return 0
-    for table in (events, commands, queue, files, webhooks, task_secrets, summaries, task_words):
+    for table in (captures, events, commands, queue, files, webhooks, task_secrets, summaries, task_words):
         connection.execute(delete(table).where(table.c.task_id.in_(ids)))
     untie(connection, ids, now_us())
     connection.execute(delete(tasks).where(tasks.c.id.in_(ids)))

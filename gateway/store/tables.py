@@ -115,6 +115,17 @@ task_secrets = Table(
     Column("value", LargeBinary, nullable=False, info={"sealed": True}),
 )
 
+captures = Table(
+    "captures",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("task_id", String, nullable=False, index=True),
+    Column("agent_id", String, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("expires_at", BigInteger, nullable=False, index=True),
+    Column("exchange", ContentBytes, nullable=False),  # A `WireExchange`.
+)
+
 # How many tasks a caller can see, so that a listing's total needs no count. Nodes keep to shards so as not to queue.
 tallies = Table(
     "tallies",

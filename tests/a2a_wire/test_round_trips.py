@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pydantic_core import from_json, to_json
 
 from a2a_wire import protobuf, types, v1
+from a2a_wire.agent import Call
 from a2a_wire.client.replies import ReplyReader
 from a2a_wire.client.transport import Link
 from a2a_wire.dialects import dialect_of
@@ -140,7 +141,7 @@ def test_every_event_round_trips(dialect):
     def check(event, final):
         repairs = []
         text = spoken.encoding.write_event(types.Streamed(event, 1, final))
-        reader = ReplyReader(Link(None, spoken, repairs.append, 1 << 20, 64), Operation.STREAM)
+        reader = ReplyReader(Link(None, spoken, repairs.append, 1 << 20, 64), Operation.STREAM, Call())
         assert same(reader.event(carried(text, spoken, Operation.STREAM, "response")), event)
         assert repairs == []
 
@@ -240,7 +241,7 @@ def test_a_wrong_value_anywhere_in_an_event_is_repaired_or_unreadable(dialect):
     def read(document):
         repairs = []
         try:
-            event = ReplyReader(Link(None, spoken, repairs.append, 1 << 20, 64), Operation.STREAM).event(
+            event = ReplyReader(Link(None, spoken, repairs.append, 1 << 20, 64), Operation.STREAM, Call()).event(
                 from_json(to_json(document))
             )
         except Unreadable:

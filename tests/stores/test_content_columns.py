@@ -15,6 +15,7 @@ NOT_CONTENT = {
     "alerts": "id receiver subject",
     "blob_chunks": "content",  # The file store encrypts it, wherever it keeps a file.
     "blobs": "id",
+    "captures": "id",
     "chats": "asked replied state",  # Keyed hashes, and ids.
     "key_holders": "wanted sealing",
     "mcp_tasks": "id mark visited",

@@ -23,6 +23,7 @@ AGENTS_USERS       = "401  401 ok    ok    404      ok        ok    ok       ok"
 LISTED_TO_USERS    = "401  401 ok    ok    hid      ok        ok    ok       ok"
 PUBLISHERS         = "401  401 403   403   403      ok        ok    403      ok"
 ITS_PUBLISHER      = "401  401 403   403   403      ok        403   403      ok"
+AGENTS_PUBLISHER   = "401  401 403   403   403      ok        404   403      ok"
 OWNER              = "401  401 ok    404   404      404       404   404      404"
 OWNER_NOT_ADMIN    = "401  401 ok    404   404      404       404   404      403"
 OWNER_ON_ANY_KEY   = "401  401 ok    404   ok       404       404   404      404"
@@ -228,6 +229,7 @@ API = [
     route("GET /api/v1/tasks", LISTED_TO_APPROVER, params={"held": "true"}, shows="<held>"),
     route("POST /api/v1/tasks/wait", OWNER_OR_ADMIN, json={"taskIds": ["<done>"], "seconds": 0}, shows=PRIVATE),
     route("GET /api/v1/team", LISTED_TO_BOTH, params={"parent": "<token>"}, shows=PRIVATE),
+    route(f"GET {TASK}/wire", AGENTS_PUBLISHER),
     *(route(f"GET {TASK}{below}", OWNER_OR_ADMIN, shows=PRIVATE) for below in ("", "/events", "/tree", "/export")),
     route(f"GET {TASK}/answer/files/{{index}}", OWNER_OR_ADMIN, at=DONE | {"index": "1"}, shows=PRIVATE),
     route(f"GET {TASK}", AND_APPROVER, at=HELD, shows=PRIVATE),

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from waybill.cli import replay
+from waybill.cli import replay, wire
 from waybill.cli.send import EventsOption, SaveOption
 from waybill.cli.times import read_time, show_time
 from waybill.client import connect, segment
@@ -96,6 +96,7 @@ def show(task_id: TaskIdArgument, save: SaveOption = None, as_json: JsonOption =
                 "Deadline": show_time(found["deadline"]),
                 "Spent": _amount(found["spent"], zeros=False),
                 "Budget": _amount(found["budget"]),
+                "Repairs": ", ".join(found.get("repairs", ())),
             }
         )
         say()
@@ -169,6 +170,7 @@ def tree(
         say(line)
 
 
+app.command("wire")(wire.command)
 app.command("replay")(replay.command)
 
 
