@@ -144,11 +144,11 @@ def look_around(server, names):
     paths += [f"/api/v1/{each}" for each in ("agents", "catalogs", "keys", "callers", "audit/export", "tasks")]
     paths += [f"/agents/{name}/.well-known/agent-card.json" for name in names]
     tasks = [each["id"] for each in server.api("GET", "/tasks?limit=100")["tasks"]]
-    paths += [f"/api/v1/tasks/{task_id}/export" for task_id in tasks]
+    paths += [f"/api/v1/tasks/{task_id}/{below}" for task_id in tasks for below in ("export", "wire")]
     answers = [server.request("GET", path) for path in paths]
     with contextlib.closing(Visitor(server.url, server.admin_key)) as visitor:
         answers += [visitor.get(page) for page in ("/audit", "/keys", *(f"/agents/{name}" for name in names))]
-        assert all(answer.is_success for answer in answers)
+        assert [str(answer.url) for answer in answers if not answer.is_success] == []
         return [*(answer.text for answer in answers), str(visitor.cookies)]
 
 

@@ -38,7 +38,7 @@ def test_a_replay_against_a_changed_agent_shows_the_change(server, waybill, scri
     assert (unasked.exit_code, sent_to(changed)) == (2, [])
     assert "starts 2 real tasks" in unasked.stderr
 
-    replayed = waybill("tasks", "replay", "--from", old, "--state", "Completed", "--agent", new, "-y")
+    replayed = waybill("tasks", "replay", "--from", old, "--state", "Completed", "--since", "1h", "--agent", new, "-y")
     assert replayed.exit_code == 1
     for expected in (f"same    {first['id']}", f"CHANGED {second['id']}", "- $45", "+ $54", "1 of 2", "$0.5 → $1"):
         assert expected in replayed.stdout

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from waybill.cli.task_filters import CallerOption, ContextOption, StateOption, find_tasks, task_filters
+from waybill.cli.task_filters import (
+    CallerOption,
+    ContextOption,
+    ReasonOption,
+    SearchOption,
+    SinceOption,
+    StateOption,
+    UntilOption,
+    find_tasks,
+    task_filters,
+)
 from waybill.client import GatewayClient, connect, segment
 from waybill.terminal import Failure, JsonOption, note, one_line, print_json, say
 
@@ -22,10 +32,14 @@ def command(
     agent: Annotated[str, typer.Option(metavar="NAME", help="The agent to send them to.")],
     task_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Or choose them by filters.")] = None,
     backend: Annotated[str, typer.Option(metavar="LABEL", help="Only to this backend of it, by label or URL.")] = "",
+    search: SearchOption = None,
     source: Annotated[str | None, typer.Option("--from", metavar="NAME", help="Only this agent's.")] = None,
     caller: CallerOption = None,
     state: StateOption = None,
     context: ContextOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    reason: ReasonOption = None,
     limit: Annotated[int, typer.Option(min=1, help="How many the filters may choose, the latest first.")] = 20,
     seconds: Annotated[float, typer.Option(min=1, max=86400, help="The longest wait for each new task.")] = 300,
     state_only: Annotated[bool, typer.Option("--state-only", help="A changed answer does not fail the run.")] = False,
@@ -41,7 +55,7 @@ def command(
     comparisons: list[Comparison] = []
     try:
         client = connect()
-        filters = task_filters(agent=source, caller=caller, state=state, context=context)
+        filters = task_filters(search, source, caller, state, context, since, until, reason)
         chosen = _choose(client, task_ids or [], filters, limit)
         client.get(f"/agents/{segment(agent)}/.well-known/agent-card.json")
         _confirm(len(chosen), f"{agent}'s backend {backend}" if backend else agent, yes=yes)
@@ -65,17 +79,18 @@ def _choose(client: GatewayClient, task_ids: list[str], filters: dict[str, Any],
 
     if bool(task_ids) == any(filters.values()):
         raise Failure("Give either the ids of tasks, or filters such as --from NAME.")
-    found, more = list[Any](), None
-    if not task_ids:
-        found, more = find_tasks(client, filters, limit, lambda task: not task["reason"].startswith(REPLAY_OF))
-    if more:
-        note(f"These are the latest {limit}. Raise --limit for more.")
+    named = bool(task_ids)
+    if not named:
+        found = find_tasks(client, filters, limit, lambda task: not task["reason"].startswith(REPLAY_OF))
+        task_ids = [task["id"] for task in found["tasks"]]
+        if found["next"]:
+            note(f"These are the latest {limit}. Raise --limit for more.")
     chosen = set()
-    for task_id in task_ids or [task["id"] for task in found]:
+    for task_id in task_ids:
         task = client.get(f"/api/v1/tasks/{segment(task_id)}")
         if not (why := why_not_replayable(client, task)):
             chosen.add(task["id"])
-        elif task_ids:
+        elif named:
             raise Failure(f"Task {task['id']} cannot be replayed: {why}.")
         else:
             note(f"Task {task['id']} is left out: {why}.")

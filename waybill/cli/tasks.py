@@ -10,7 +10,18 @@ import typer
 
 from waybill.cli import replay, wire
 from waybill.cli.send import EventsOption, SaveOption
-from waybill.cli.times import read_time, show_time
+from waybill.cli.task_filters import (
+    CallerOption,
+    ContextOption,
+    ReasonOption,
+    SearchOption,
+    SinceOption,
+    StateOption,
+    UntilOption,
+    find_tasks,
+    task_filters,
+)
+from waybill.cli.times import show_time
 from waybill.client import connect, segment
 from waybill.terminal import Failure, JsonOption, note, one_line, print_fields, print_json, print_table, say
 
@@ -21,13 +32,6 @@ IfSeqOption = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Only if the task has not changed since its event N.")
 ]
 
-SearchOption = Annotated[
-    str | None, typer.Option("--search", "-q", metavar="WORDS", help="Only those with these words, or this short id.")
-]
-SinceOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Only those updated since: 12h, 2030-01-31.")]
-UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Only those last updated before this.")]
-ReasonOption = Annotated[str | None, typer.Option(help="Only those that the gateway ended for this, such as budget.")]
-
 _HOLDS = {"approval": "awaiting approval", "person": "with a person"}
 
 
@@ -35,9 +39,9 @@ _HOLDS = {"approval": "awaiting approval", "person": "with a person"}
 def list_tasks(
     search: SearchOption = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
-    caller: Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's.")] = None,
-    state: Annotated[str | None, typer.Option(help="Only those in this state, such as input-required.")] = None,
-    context: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")] = None,
+    caller: CallerOption = None,
+    state: StateOption = None,
+    context: ContextOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
     reason: ReasonOption = None,
@@ -46,22 +50,15 @@ def list_tasks(
     as_json: JsonOption = False,
 ) -> None:
     """List tasks, the most recently updated first."""
-    state = state and state.lower().replace("_", "-").removeprefix("task-state-").replace("cancelled", "canceled")
-    filters = {"agent": agent, "caller": caller, "state": state, "contextId": context, "held": held or None}
-    filters |= search_filters(search, since, until, reason)
-    client, tasks, cursor = connect(), list[Any](), None
-    while len(tasks) < limit:
-        page = client.get("/api/v1/tasks", **filters, limit=min(limit - len(tasks), 200), cursor=cursor)
-        tasks += page["tasks"]
-        if not (cursor := page["next"]):
-            break
+    filters = task_filters(search, agent, caller, state, context, since, until, reason) | {"held": held or None}
+    found = find_tasks(connect(), filters, limit)
     if as_json:
-        print_json({"tasks": tasks, "next": cursor, "total": page["total"], "totalIsCapped": page["totalIsCapped"]})
-    elif tasks:
-        _print_tasks(tasks)
-        if cursor:
-            total = f"{'more than ' * page['totalIsCapped']}{page['total']:,}"
-            note(f"These are {len(tasks):,} of {total}. Raise --limit to see more.")
+        print_json(found)
+    elif found["tasks"]:
+        _print_tasks(found["tasks"])
+        if found["next"]:
+            total = f"{'more than ' * found['totalIsCapped']}{found['total']:,}"
+            note(f"These are {len(found['tasks']):,} of {total}. Raise --limit to see more.")
     else:
         note("No task matches." if any(filters.values()) else "No tasks yet. Start one with `waybill send AGENT TEXT`.")
 
@@ -245,16 +242,6 @@ def budget(
     if usd is tokens is tasks is None:
         raise Failure("Give the new budget with --usd, --tokens or --tasks.")
     _act(task_id, "budget", {"usd": usd, "tokens": tokens, "tasks": tasks}, as_json)
-
-
-def search_filters(search: str | None, since: str | None, until: str | None, reason: str | None) -> dict[str, Any]:
-    """The options as the parameters of `GET /api/v1/tasks`."""
-    return {
-        "q": search and " ".join(search.split()),
-        "since": read_time(since, "--since", ahead=False),
-        "until": read_time(until, "--until", ahead=False),
-        "reason": reason and reason.strip().lower().replace("-", "_"),
-    }
 
 
 def _act(task_id: str, act: str, body: Any, as_json: bool) -> None:
