@@ -15,8 +15,8 @@ from gateway.capture.views import TaskWire, WireExchange
 from gateway.machine.records import TaskRecord
 from gateway.store import captures
 from gateway.tasks import Tasks
+from registry.authorization import Access
 from registry.directory import Registry
-from registry.policy import manages
 from registry.records import AgentRecord
 
 
@@ -52,7 +52,7 @@ class WireReads:
     def _agents(self, caller: Caller, task: TaskRecord) -> dict[str, AgentRecord]:
         """Those of the task's agents whose exchanges the caller may read."""
         agents = filter(None, [self._registry.get(leg.agent_id) for leg in task.progress.legs])
-        return {agent.id: agent for agent in agents if manages(caller, agent)}
+        return {agent.id: agent for agent in agents if self._registry.authorize(caller, Access.MANAGE, agent)}
 
 
 def _why_none(agent: AgentRecord) -> str:
