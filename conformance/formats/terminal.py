@@ -11,6 +11,7 @@ ColouredLine: TypeAlias = tuple[str, str | None]
 _QUIET = "bright_black"
 _BRIEF_CHARACTERS = 240
 _BRIEF_SKIPS = 5
+_CAUSES_ON_A_SCREEN = 3
 
 
 def lines(report: ConformanceReport, *, verbose: bool = False) -> Iterator[ColouredLine]:
@@ -24,6 +25,10 @@ def lines(report: ConformanceReport, *, verbose: bool = False) -> Iterator[Colou
         yield from _exchange(report.error.request, report.error.reply, verbose=True)
     elif report.partial_reason:
         yield f"This run is partial. {report.partial_reason}", "yellow"
+    if len(report.causes) > _CAUSES_ON_A_SCREEN:
+        yield "", None
+        for cause in report.causes:
+            yield f"  - {cause.summary}{f' ({len(cause.checks)} checks)' if cause.checks[1:] else ''}", None
 
     for cause in report.causes:
         if not (report.error and cause.checks == ["interface.reachable"]):  # The error has shown it.

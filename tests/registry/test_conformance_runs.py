@@ -4,6 +4,7 @@ import asyncio
 
 from tests.conformance.faults import bare_error, ignoring
 from tests.conformance.reference import ALICE, Fault, ReferenceAgent
+from tests.support.console import Visitor
 from tests.support.registry import add_card, names, refusal, show
 from tests.support.scripted_agent import task
 from tests.support.waiting import wait_for
@@ -45,6 +46,9 @@ async def test_a_failure_stands_until_its_check_passes_and_a_partial_run_says_so
         unjudged = run(server, name)
         assert (unjudged["state"], unjudged["previous"]["passed"]) == ("error", False)
         assert "HTTP 503" in unjudged["report"]["error"]["reply"]
+        page = Visitor(server.url, server.admin_key).get(f"/agents/{name}/conformance").text
+        assert all(words in page for words in ("could not judge the agent", "Something broke", "list.filters"))
+        assert "--webhook-url" not in page
 
         agent.fault = Fault()
         careful = run(server, name, readOnly=True)

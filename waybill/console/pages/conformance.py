@@ -1,5 +1,6 @@
 """An agent's conformance report, and its downloads."""
 
+import re
 from typing import TYPE_CHECKING
 
 from starlette.responses import Response
@@ -22,7 +23,9 @@ async def show(visit: Visit) -> Response:
     report = _report(run)
     summary = report and {"headline": headline(report), "tally": tally(report), "cost": cost(report)}
     stopped_by = run.report.get("error") if run.report else None
-    return visit.show("conformance.html", agent=agent, run=run, stopped_by=stopped_by, report=report, summary=summary)
+    return visit.show(
+        "conformance.html", agent=agent, run=run, stopped_by=stopped_by, report=report, summary=summary, worded=_worded
+    )
 
 
 async def run_again(visit: Visit) -> Response:
@@ -47,6 +50,12 @@ async def download(visit: Visit) -> Response:
             raise Problem(404, "A report can be downloaded as HTML, JSON or JUnit XML.")
     saved_as = {"Content-Disposition": f'attachment; filename="conformance.{extension}"'}
     return Response(text, headers=saved_as, media_type="application/octet-stream")
+
+
+def _worded(text: str) -> str:
+    """Leaves out the sentences that advise a command, a flag or a scenario file, none of which the page has."""
+    first, *rest = re.split(r"(?<=\.) ", text)
+    return " ".join([first, *(sentence for sentence in rest if not re.search("`| --", sentence))])
 
 
 def _report(run: ConformanceRunView) -> "ConformanceReport | None":
