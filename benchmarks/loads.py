@@ -24,13 +24,13 @@ def lasting(seconds):
         yield
 
 
-async def blocking_tasks(target, iterations, connections=32):
+async def blocking_tasks(target, iterations, connections=32, *, words="task"):
     """Gives the seconds that each task took."""
     iterations, took = iter(iterations), []
 
     async def caller(session):
         for _ in iterations:
-            text, began = f"task {uuid.uuid4()}", time.perf_counter()
+            text, began = f"{words} {uuid.uuid4()}", time.perf_counter()
             task = (await call(session, target, "SendMessage", {"message": user_message(text)})).get("task")
             took.append(time.perf_counter() - began)
             if not task or state_of(task) != "completed" or text_of(task) != text:

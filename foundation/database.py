@@ -173,6 +173,18 @@ class Database:
             self._committing = asyncio.create_task(self._commit_waiting())
         return done
 
+    async def run_alone(self, change: Callable[[Connection], T]) -> T:
+        """Runs `change` on the writer's thread between two groups. This node's other writes wait for it."""
+
+        def run() -> T:
+            with self._own.begin():
+                return change(self._own)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._writer, run)
+        except DBAPIError as error:
+            raise StoreUnavailable from error.orig
+
     async def turn_to_write(self, caller_id: str, size: int) -> contextlib.AbstractContextManager[object]:
         """Hold this around a write of a caller's content, so that everyone else's writes wait behind little of it."""
         if size <= _SMALL_WRITE_BYTES:

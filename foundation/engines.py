@@ -69,6 +69,18 @@ def sqlite_writer(engine: Engine) -> Connection:
     return connection
 
 
+def compact(connection: Connection) -> bool:
+    """Rebuilds a SQLite file and empties its log, so that neither keeps anything deleted. False if a reader held on."""
+    if not _empty_log(connection):
+        return False
+    connection.exec_driver_sql("VACUUM")
+    return _empty_log(connection)
+
+
+def _empty_log(connection: Connection) -> bool:
+    return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+
+
 def postgres_engine(database: str, durability: Durability = "power") -> Engine:
     if find_spec("psycopg") is None:
         raise StoreError("`database` needs the postgres extra: pip install 'a2a-waybill[postgres]'")

@@ -17,7 +17,7 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 from sqlalchemy.exc import DBAPIError
 
-from foundation.content.columns import cipher_of, content_columns
+from foundation.content.columns import ContentBytes, ContentName, cipher_of, content_columns
 
 _ROWS_AT_ONCE = 32
 _DIALECTS = {"sqlite": SQLiteDialect(paramstyle="qmark"), "postgresql": PGDialect(paramstyle="qmark")}  # type: ignore[no-untyped-call]
@@ -66,7 +66,7 @@ class Lookup:
     """
 
     def __init__(self, key: Column[Any], *others: Column[Any]) -> None:
-        assert not {key, *others} & set(content_columns(key.table)), "A Lookup does not decrypt."
+        assert not any(isinstance(each.type, ContentBytes | ContentName) for each in (key, *others)), "Not decrypted."
         self._columns = select(key, *others)
         self._key = key
         self._row: Any = namedtuple("Row", self._columns.selected_columns.keys())  # type: ignore[misc]

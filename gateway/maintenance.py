@@ -1,6 +1,7 @@
 """Periodic work: pruning old tasks and files, waking those of removed agents, and ending stalled trees."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -13,11 +14,12 @@ from foundation.schema import now_us
 from gateway.blobs.store import Blobs
 from gateway.delegation.terms import MICRO
 from gateway.limits import Limits
-from gateway.machine.records import Command
+from gateway.machine.records import Command, TaskRecord
 from gateway.reasons import Ending, Reason, canceled, failed
+from gateway.retention import Retention
 from gateway.rules.idempotency import WINDOW_US
 from gateway.runtime.node import Node
-from gateway.store import backends, captures, inbox, maintenance, queue
+from gateway.store import backends, captures, inbox, maintenance, queue, trees
 from gateway.store.tables import tasks
 from gateway.store.tallies import Tallies
 from registry.directory import Registry
@@ -47,6 +49,7 @@ class Maintenance:
         self._tallies = tallies
         self._blobs = blobs
         self._retention = retention_days * 86400
+        self._expiry = Retention(database, registry, retention_days)
         self._limits = limits
         self._background = Background()
         self._removal = asyncio.Event()
@@ -63,21 +66,37 @@ class Maintenance:
         await self._background.close()
 
     async def erase_caller(self, caller_id: str) -> None:
-        """Cancels and deletes a caller's tasks and those that act for it, and deletes its files."""
+        """Cancels and deletes a caller's tasks, those that act for it and all below them, and deletes its files."""
         theirs = (tasks.c.caller_id == caller_id) | (tasks.c.subject_id == caller_id)
         await self._end(theirs, canceled(None, "The task's caller has been erased."))
-        for _ in range(_ERASE_SECONDS * 10):
-            if not await self._database.read(partial(maintenance.any_active, which=theirs)):
-                break
-            await asyncio.sleep(0.1)
+        await self._let_settle([theirs])
+        while task_ids := await self._database.read(partial(maintenance.delegated_for, caller_id=caller_id)):
+            groups = _in_groups(task_ids)
+            for group in groups:
+                await self._end(group, canceled(Reason.PARENT_ENDED, "A task above this one has been erased."))
+            await self._let_settle(groups)
+            for group in groups:
+                await self._delete(group)
         await self._delete(theirs)
         await self._blobs.erase_caller(caller_id)
+
+    async def delete_tree(self, top: TaskRecord) -> bool:
+        """False, with nothing deleted, if any task is unfinished. The top goes last, so the call can be repeated."""
+        itself, below = tasks.c.id == top.id, trees.below(top)
+        is_open = (itself | below) & tasks.c.ended_at.is_(None)
+        if await self._database.read(partial(maintenance.any_task, which=is_open)):
+            return False
+        await self._let_settle([itself | below])
+        await self._delete(below)
+        await self._delete(itself)
+        await self._blobs.sweep()
+        return True
 
     async def cancel_tasks_of_key(self, holder: Caller) -> None:
         task_ids = await self._database.read(partial(maintenance.started_with, holder=holder))
         ending = canceled(None, "The key that the task was started with has been revoked.")
-        for start in range(0, len(task_ids), _CANCELS_AT_ONCE):
-            await self._end(tasks.c.id.in_(task_ids[start : start + _CANCELS_AT_ONCE]), ending)
+        for group in _in_groups(task_ids):
+            await self._end(group, ending)
 
     def _agent_changed(self, agent: AgentRecord) -> None:
         if agent.removed:
@@ -86,8 +105,8 @@ class Maintenance:
 
     async def _prune(self) -> None:
         now = now_us()
-        old = tasks.c.updated_at < now - int(self._retention * MICRO)
-        await self._delete(old & tasks.c.ended_at.is_not(None))
+        async for task_ids in self._expiry.expired(now):
+            await self._delete(tasks.c.id.in_(task_ids))
         await self._until_none(partial(maintenance.delete_idempotency_keys, before=now - WINDOW_US))
         idle_since = now - max(WINDOW_US, int(self._retention * MICRO))
         await self._until_none(partial(maintenance.delete_empty_chats, before=idle_since))
@@ -97,7 +116,18 @@ class Maintenance:
         await self._blobs.sweep()
 
     async def _delete(self, which: ColumnElement[bool]) -> None:
-        await self._until_none(partial(maintenance.delete_tasks, which=which, tallies=self._tallies))
+        """A batch passes over the rows that another node has locked, so this goes on until none is left."""
+        while await self._database.read(partial(maintenance.any_task, which=which)):
+            await self._database.write(partial(maintenance.delete_tasks, which=which, tallies=self._tallies))
+            await asyncio.sleep(0.01)
+
+    async def _let_settle(self, groups: list[ColumnElement[bool]]) -> None:
+        """Waits, though not for ever, until these tasks have ended and their agents have been told."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ERASE_SECONDS):
+                for which in groups:
+                    while await self._database.read(partial(maintenance.any_active, which=which)):
+                        await asyncio.sleep(0.1)
 
     async def _until_none(self, batch: Callable[[Connection], int]) -> None:
         while await self._database.write(batch):
@@ -129,3 +159,8 @@ class Maintenance:
     async def _post(self, which: ColumnElement[bool], command: Command) -> None:
         post = partial(inbox.post_to_open, signals=self._database.signals, which=which, command=command)
         self._node.wake(await self._database.write(post))
+
+
+def _in_groups(task_ids: list[str]) -> list[ColumnElement[bool]]:
+    starts = range(0, len(task_ids), _CANCELS_AT_ONCE)
+    return [tasks.c.id.in_(task_ids[start : start + _CANCELS_AT_ONCE]) for start in starts]

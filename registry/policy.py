@@ -14,7 +14,7 @@ from registry.records import AgentRecord, AgentSettings
 from registry.settings import ADDRESS_SETTINGS, SOURCES, AgentOptions
 
 PUBLISHER_AGENTS = 1000
-_ADMINS_ONLY = frozenset({"pinned", "identity", "forward_headers"})
+_ADMINS_ONLY = frozenset({"retention_days", "pinned", "identity", "forward_headers"})
 _CHANGEABLE_BY_API = {
     "config": frozenset({"disabled"}),
     "catalog": frozenset(
@@ -33,6 +33,7 @@ _CHANGEABLE_BY_API = {
             "capture_seconds",
             "price_usd",
             "workspace",
+            "retention_days",
         }
     ),
 }

@@ -161,6 +161,8 @@ class AgentOptions(FrozenModel):
     capture_seconds: Annotated[float, Field(ge=0, le=30 * 86400)] | None = None
     """How long to keep the raw exchanges of each new call."""
     price_usd: Annotated[float, Field(ge=0)] | None = None
+    retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
+    """How long the tasks that were started with this agent are kept once finished, in place of the gateway's time."""
 
     @field_validator("card", mode="before")
     @classmethod

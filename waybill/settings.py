@@ -98,6 +98,8 @@ class Settings(BaseModel):
     """A folder or a bucket. By default a folder in `data_dir`, or on PostgreSQL the database."""
     durability: Durability = "power"
     retention_days: Annotated[float, Field(gt=0, le=36500)] = 30
+    encrypt_content: bool | None = None
+    """Unset, the node does as the store does. So only `false` has an encrypted store decrypted."""
     admin_key: SecretStr | None = None
     secret_key: SecretStr | None = None
     previous_secret_key: SecretStr | None = None

@@ -1,6 +1,7 @@
 """Encrypts values of content. Each stored value says whether it is encrypted, so a store may hold both forms."""
 
 import base64
+import hmac
 import itertools
 import secrets
 from functools import lru_cache
@@ -24,15 +25,23 @@ class ContentCipher:
     def __init__(self) -> None:
         self.encrypts = False
         """Whether the store wants new values encrypted. Those that are can be read either way."""
+        self.is_converting = False
+        """Whether the store may still hold values in the other form."""
+        self._key = b""
         self._aead: AESGCMSIV | None = None
         self._nonces = itertools.count(secrets.randbits(8 * _NONCE_BYTES - 1))
 
     def unlock(self, key: bytes) -> None:
-        self._aead = AESGCMSIV(key)
+        self._key = key
+        self._aead = AESGCMSIV(self.key_for("rows"))
 
-    def encrypt(self, plain: bytes) -> bytes:
+    def key_for(self, purpose: str) -> bytes:
+        assert self._key
+        return hmac.digest(self._key, purpose.encode(), "sha256")
+
+    def encrypt(self, plain: bytes, *, repeatably: bool = False) -> bytes:
         assert self._aead
-        nonce = next(self._nonces).to_bytes(_NONCE_BYTES)
+        nonce = _FIXED_NONCE if repeatably else next(self._nonces).to_bytes(_NONCE_BYTES)
         return b"".join((MARK, nonce, self._aead.encrypt(nonce, plain, None)))
 
     def decrypt(self, stored: bytes) -> bytes | None:

@@ -28,7 +28,7 @@ def cipher_of(dialect: Dialect) -> ContentCipher:
 
 
 def content_columns(table: Table) -> list[Column[Any]]:
-    return [column for column in table.c if isinstance(column.type, ContentBytes | ContentName)]
+    return [column for column in table.c if isinstance(column.type, ContentBytes | ContentName | ContentHash)]
 
 
 class ContentBytes(TypeDecorator[bytes]):
@@ -39,12 +39,37 @@ class ContentBytes(TypeDecorator[bytes]):
     def encrypted(cipher: ContentCipher, value: bytes) -> bytes:
         return value and cipher.encrypt(value)
 
+    @staticmethod
+    def decrypted(cipher: ContentCipher, stored: bytes) -> bytes | None:
+        return cipher.decrypt(stored)
+
     def process_bind_param(self, value: bytes | None, dialect: Dialect) -> bytes | None:
         cipher = cipher_of(dialect)
         return self.encrypted(cipher, value) if value and cipher.encrypts else value
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> bytes | None:
         return value and (cipher_of(dialect).decrypt(value) or DAMAGED)
+
+
+class ContentHash(TypeDecorator[bytes]):
+    """A hash by which a guess at content could be checked. Write it with `Prepared`, and find it by `stored_forms`."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    @staticmethod
+    def encrypted(cipher: ContentCipher, value: bytes) -> bytes:
+        return cipher.encrypt(value, repeatably=True)
+
+    @staticmethod
+    def decrypted(cipher: ContentCipher, stored: bytes) -> bytes:
+        return cipher.decrypt(stored) or stored  # A plain hash may happen to begin with the mark.
+
+    @classmethod
+    def stored_forms(cls, cipher: ContentCipher, hashes: list[bytes]) -> list[bytes]:
+        if not (cipher.encrypts or cipher.is_converting):
+            return hashes
+        return [cls.encrypted(cipher, each) for each in hashes] + (hashes if cipher.is_converting else [])
 
 
 class _Plain(str):
@@ -74,6 +99,10 @@ class ContentName(TypeDecorator[str]):
     @staticmethod
     def encrypted(cipher: ContentCipher, value: str) -> str:
         return cipher.encrypt_text(value) if _has_content(value) else value
+
+    @staticmethod
+    def decrypted(cipher: ContentCipher, stored: str) -> str:
+        return cipher.decrypt_text(stored)
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         if not value or isinstance(value, _Plain):

@@ -8,10 +8,12 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, func, select
 
+from foundation.content.columns import cipher_of
 from foundation.engines import StoreError
 from foundation.statements import execute
 
 _ADVISORY_LOCK = int.from_bytes(b"waybill")
+_FORMAT = "SELECT version_num, encrypted, step IS NOT NULL FROM alembic_version, content_encryption"
 
 
 def migrate(engine: Engine) -> str:
@@ -43,5 +45,17 @@ def migrate(engine: Engine) -> str:
 
 
 def hold_format(connection: Connection) -> str:
-    """PostgreSQL only. Gives the store's format, which no migration can change until this transaction ends."""
-    return str(execute(connection, "SELECT version_num FROM alembic_version", [()])[0][0])
+    """PostgreSQL only. Gives the store's format, and has this node encrypt content if the store does.
+
+    Neither can change until this transaction ends.
+    """
+    cipher = cipher_of(connection.dialect)
+    ((found, cipher.encrypts, cipher.is_converting),) = execute(connection, _FORMAT, [()])
+    return str(found)
+
+
+def stop_writes(connection: Connection) -> None:
+    """Waits for every caller of `hold_format`, and keeps out the next until this transaction ends."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")  # Or else a dump would stop all nodes' writes.
+        connection.exec_driver_sql("LOCK TABLE alembic_version")

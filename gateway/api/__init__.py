@@ -16,7 +16,7 @@ def endpoints(gateway: Gateway, database: Database, registry: Registry, audit: A
         TaskReads(gateway.tasks, database, gateway.feed.pages, registry, gateway.links, gateway.transfers),
         "/api/v1/tasks/{task_id}",
     )
-    actions = TaskActions(gateway.tasks, reads, gateway.intake, registry, audit)
+    actions = TaskActions(gateway.tasks, reads, gateway.intake, gateway.maintenance, registry, audit)
     teams = TeamRoutes(gateway.tasks, reads, gateway.waiting, gateway.tokens, database)
     wire = WireReads(gateway.tasks, database, registry, gateway.recorder, audit)
     return [
@@ -24,6 +24,7 @@ def endpoints(gateway: Gateway, database: Database, registry: Registry, audit: A
         Endpoint("POST", "/api/v1/tasks/wait", teams.wait, CALLERS, waits=True),
         Endpoint("GET", "/api/v1/team", teams.team, CALLERS),
         Endpoint("GET", one, reads.show, CALLERS),
+        Endpoint("DELETE", one, actions.delete, CALLERS, 204),
         Endpoint("GET", f"{one}/answer/files/{{index}}", reads.answer_file, CALLERS),
         Endpoint("GET", f"{one}/events", reads.events, CALLERS),
         Endpoint("GET", f"{one}/tree", reads.tree, CALLERS),

@@ -19,6 +19,7 @@ from gateway.delegation.terms import Allowance
 from gateway.intake import Intake
 from gateway.machine.commands import changed_since
 from gateway.machine.records import Command, Hold, TaskRecord
+from gateway.maintenance import Maintenance
 from gateway.reasons import Ending, Reason, rejected
 from gateway.store.rows import new_id
 from gateway.tasks import Tasks
@@ -63,10 +64,13 @@ class NewBudget(ApiModel):
 
 
 class TaskActions:
-    def __init__(self, tasks: Tasks, reads: TaskReads, intake: Intake, registry: Registry, audit: Audit) -> None:
+    def __init__(
+        self, tasks: Tasks, reads: TaskReads, intake: Intake, maintenance: Maintenance, registry: Registry, audit: Audit
+    ) -> None:
         self._tasks = tasks
         self._reads = reads
         self._intake = intake
+        self._maintenance = maintenance
         self._registry = registry
         self._audit = audit
 
@@ -75,6 +79,15 @@ class TaskActions:
         """Cancels a task, and with it all that it has delegated."""
         task = await self._tasks.find(task_id, lambda task: caller.is_admin or self._tasks.belongs_to(caller, task))
         return await self._command(caller, task, Command(kind="cancel"))
+
+    @as_problems
+    async def delete(self, caller: Caller, task_id: str) -> None:
+        """Deletes a finished task and all that was delegated below it, for good."""
+        task = await self._tasks.find(task_id, lambda task: caller.is_admin or self._tasks.belongs_to(caller, task))
+        if not await self._maintenance.delete_tree(task):
+            what = "A task below this one" if task.ended_at else "The task"
+            raise Problem(409, f"{what} is unfinished. Cancel it, or wait for it to end.")
+        self._record(caller, task, "delete", "ok")
 
     @as_problems
     async def approve(self, caller: Caller, task_id: str, body: TaskApproval) -> TaskDetail:

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gateway.blobs.backend import Backend
+from gateway.blobs.encryption import encrypted_size
 
 
 @contextlib.contextmanager
@@ -32,13 +33,16 @@ async def embed_files(copy: Path, backend: Backend) -> tuple[int, list[str]]:
     with contextlib.closing(sqlite3.connect(copy)) as connection, connection:
         if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'blobs'").fetchone():
             return added, lost  # An earlier release wrote the store.
-        outside = "SELECT id, size FROM blobs WHERE sha256 IS NOT NULL AND NOT in_database"
-        for blob_id, size in connection.execute(outside).fetchall():
-            if await _embed(connection, backend, blob_id, size):
+        connection.row_factory = sqlite3.Row
+        outside = "SELECT * FROM blobs WHERE sha256 IS NOT NULL AND NOT in_database"
+        for blob in map(dict, connection.execute(outside).fetchall()):
+            blob_id, key = blob["id"], blob.get("stored_as") or blob["id"]  # An earlier format has fewer columns.
+            size = encrypted_size(blob["size"]) if blob.get("encrypted") else blob["size"]
+            if await _embed(connection, backend, key, size):
                 connection.execute("UPDATE blobs SET in_database = 1 WHERE id = ?", [blob_id])
                 added += 1
             else:
-                connection.execute("DELETE FROM blob_chunks WHERE blob_id = ?", [blob_id])
+                connection.execute("DELETE FROM blob_chunks WHERE blob_id = ?", [key])
                 lost.append(blob_id)
     return added, lost
 

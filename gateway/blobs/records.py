@@ -11,6 +11,13 @@ class Blob(NamedTuple):
     name: str
     media_type: str
     in_database: bool
+    encrypted: bool = False
+    stored_as: str | None = None
+
+    @property
+    def key(self) -> str:
+        """The id by which its backend knows it."""
+        return self.stored_as or self.id
 
 
 class BlobMissing(Exception):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
+from foundation.content.columns import cipher_of
 from gateway.blobs.records import Blob, BlobMissing, BlobTooLarge
 from gateway.blobs.tables import blobs, ties, totals
 
@@ -48,7 +49,25 @@ def find(connection: Connection, blob_id: str) -> Blob | None:
 
 
 def known(connection: Connection, blob_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(blobs.c.id).where(blobs.c.id.in_(blob_ids))))
+    query = select(blobs.c.id, blobs.c.stored_as).where(blobs.c.id.in_(blob_ids) | blobs.c.stored_as.in_(blob_ids))
+    return {blob_id for row in connection.execute(query) for blob_id in row if blob_id}
+
+
+def unconverted(connection: Connection, after: str) -> list[str]:
+    """The next few blobs that are not in the form that the store wants, whole or not."""
+    query = select(blobs.c.id).where(blobs.c.id > after, blobs.c.encrypted != cipher_of(connection.dialect).encrypts)
+    return list(connection.scalars(query.order_by(blobs.c.id).limit(_AT_ONCE)))
+
+
+def swap(connection: Connection, blob: Blob, copy: Blob) -> None:
+    """Gives a blob the bytes of its copy, unless either has changed, and leaves the other bytes to be deleted."""
+    _lock(connection, blobs.c.id.in_([blob.id, copy.id]))
+    copy_is_kept = connection.scalar(select(blobs.c.sweep_at).where(blobs.c.id == copy.id))
+    if copy_is_kept and find(connection, blob.id) == blob:
+        for row, other in ((blob, copy), (copy, blob)):
+            place = {"stored_as": other.key, "encrypted": other.encrypted, "in_database": other.in_database}
+            connection.execute(update(blobs).where(blobs.c.id == row.id).values(place))
+    condemn(connection, blobs.c.id == copy.id)
 
 
 def renew_copy(connection: Connection, blob: Blob, sweep_at: int) -> Blob | None:
@@ -61,10 +80,12 @@ def renew_copy(connection: Connection, blob: Blob, sweep_at: int) -> Blob | None
     return Blob(*row)
 
 
-def begin(connection: Connection, blob: Blob, sweep_at: int, limit: int | None) -> None:
-    """Records a blob that is about to be written, with room for `blob.size` bytes."""
+def begin(connection: Connection, blob: Blob, sweep_at: int, limit: int | None) -> Blob:
+    """Records a blob that is about to be written, with room for `blob.size` bytes. Gives it with its form."""
+    blob = blob._replace(encrypted=cipher_of(connection.dialect).encrypts)
     _charge(connection, blob.caller_id, _cost(blob.size), limit)
     connection.execute(insert(blobs), blob._asdict() | {"sha256": None, "sweep_at": sweep_at})
+    return blob
 
 
 def resize(connection: Connection, blob: Blob, sweep_at: int, limit: int | None) -> None:

@@ -16,6 +16,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import random
 import re
 import secrets
 import time
@@ -23,9 +24,10 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from functools import partial
 from pathlib import Path
 
+from foundation.content.columns import cipher_of
 from foundation.database import Database, StoreUnavailable
 from foundation.schema import now_us
-from gateway.blobs import rows
+from gateway.blobs import encryption, rows
 from gateway.blobs.backend import BLOCK_BYTES, Backend
 from gateway.blobs.backup import is_being_copied
 from gateway.blobs.database import DatabaseBackend
@@ -50,6 +52,7 @@ class Blobs:
         self._in_database = DatabaseBackend(database)
         self._backend = backend
         self._limits = limits
+        self._cipher = cipher_of(database.engine.dialect)
         self._mark = mark[:4].hex()
 
     @property
@@ -94,13 +97,34 @@ class Blobs:
     async def stream(self, blob: Blob, start: int = 0, stop: int | None = None) -> AsyncGenerator[bytes]:
         """As `read`, a block at a time."""
         stop = blob.size if stop is None else min(stop, blob.size)
-        if start < stop and (backend := self._backend_of(blob)):
-            async with contextlib.aclosing(backend.read(blob.id, start, stop)) as blocks:
-                async for block in blocks:
-                    start += len(block)
-                    yield block
-        if start < stop:
-            raise BlobMissing(blob.id)
+        while start < stop:
+            if backend := self._backend_of(blob):
+                async with contextlib.aclosing(self._read(backend, blob, start, stop)) as blocks:
+                    async for block in blocks:
+                        start += len(block)
+                        yield block
+            if start < stop:  # It may have been converted meanwhile.
+                if (moved := await self.find(blob.id)) is None or moved.key == blob.key:
+                    raise BlobMissing(blob.id)
+                blob = moved
+
+    async def convert(self) -> bool:
+        """Rewrites each blob that is not in the form that the store wants. False if some must wait for another call."""
+        after, lost = "", set()
+        while page := await self._database.read(partial(rows.unconverted, after=after)):
+            for blob_id in random.sample(page, len(page)):  # Other nodes are at the same work.
+                blob = await self.find(blob_id)
+                if blob and blob.encrypted != self._cipher.encrypts and not await self._rewrite(blob):
+                    log.warning("The file %s is not in the file store, and so cannot be converted.", blob_id)
+                    lost.add(blob_id)
+            after = page[-1]
+        after = ""
+        await self.sweep()
+        while page := await self._database.read(partial(rows.unconverted, after=after)):
+            if not lost.issuperset(page):
+                return False
+            after = page[-1]
+        return True
 
     async def sweep(self) -> None:
         """Deletes the blobs that have lost their last task, or were never given one."""
@@ -132,7 +156,26 @@ class Blobs:
     def _new(self, caller_id: str, size: int) -> Blob:
         return Blob(self._mark + secrets.token_hex(16), caller_id, "", size, "", "", self._backend is None)
 
-    async def _store(self, blob: Blob, stream: AsyncIterable[bytes], limit: int | None) -> Blob:
+    def _read(self, backend: Backend, blob: Blob, start: int, stop: int) -> AsyncGenerator[bytes]:
+        if blob.encrypted:
+            return encryption.decrypted(self._secret_of(blob), backend, blob, start, stop)
+        return backend.read(blob.key, start, stop)
+
+    def _secret_of(self, blob: Blob) -> bytes:
+        return self._cipher.key_for(f"blob {blob.key}")
+
+    async def _rewrite(self, blob: Blob) -> bool:
+        """Copies the bytes under a new id, so that a crash at any point leaves the blob whole. False if it is lost."""
+        try:
+            copy = await self._write(self._new(blob.caller_id, blob.size), self.stream(blob), None)
+        except BlobMissing:
+            return await self.find(blob.id) is None
+        await self._database.write(partial(rows.swap, blob=blob, copy=copy))
+        await self.sweep()
+        return True
+
+    async def _write(self, blob: Blob, stream: AsyncIterable[bytes], limit: int | None) -> Blob:
+        """Gives the blob as it was written. It cannot be found until it is finished."""
         digest, size = hashlib.sha256(), 0
 
         async def counted() -> AsyncIterator[bytes]:
@@ -147,15 +190,20 @@ class Blobs:
             if blob.sha256 not in ("", digest.hexdigest()):
                 raise BlobAltered
 
-        await self._database.write(partial(rows.begin, blob=blob, sweep_at=_after(_UNFINISHED_SECONDS), limit=limit))
+        begin = partial(rows.begin, blob=blob, sweep_at=_after(_UNFINISHED_SECONDS), limit=limit)
+        blob = await self._database.write(begin)
+        blocks = _blocks(encryption.encrypted(self._secret_of(blob), counted())) if blob.encrypted else counted()
         try:
-            await (self._backend or self._in_database).write(blob.id, counted())
+            await (self._backend or self._in_database).write(blob.id, blocks)
         except Exception:
             await self._discard(blob)
             raise
-        written = blob._replace(size=size, sha256=digest.hexdigest())
+        return blob._replace(size=size, sha256=digest.hexdigest())
+
+    async def _store(self, blob: Blob, stream: AsyncIterable[bytes], limit: int | None) -> Blob:
+        blob = await self._write(blob, stream, limit)
         try:
-            kept = await self._database.write(partial(rows.finish, blob=written, sweep_at=self._unused_until()))
+            kept = await self._database.write(partial(rows.finish, blob=blob, sweep_at=self._unused_until()))
         except BlobMissing:  # After an outage it may be finished and in use, so only this error discards it.
             await self._discard(blob)
             raise
@@ -188,9 +236,9 @@ class Blobs:
     async def _delete(self, condemned: list[Blob]) -> None:
         for blob in condemned:
             if blob.in_database:
-                await self._in_database.delete(blob.id)
+                await self._in_database.delete(blob.key)
             if self._backend:  # After a restore, it may be in both places.
-                await self._backend.delete(blob.id)
+                await self._backend.delete(blob.key)
         await self._database.write(partial(rows.forget, blob_ids=[blob.id for blob in condemned]))
 
     def _backend_of(self, blob: Blob) -> Backend | None:

@@ -1,6 +1,6 @@
 """The file store's tables."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, String, Table, text
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, String, Table, false, text
 
 from foundation.content.columns import ContentName
 from foundation.schema import metadata
@@ -18,6 +18,8 @@ blobs = Table(
     Column("name", ContentName, nullable=False),
     Column("media_type", ContentName, nullable=False),
     Column("in_database", Boolean, nullable=False),
+    Column("encrypted", Boolean, nullable=False, server_default=false()),
+    Column("stored_as", String, index=True),  # The id that its bytes have, if they have been converted.
     Column("sweep_at", BigInteger),  # When it is deleted, unless a task is tied to it. 0 once that is certain.
     Index("ix_blobs_content", "caller_id", "sha256"),
     Index("ix_blobs_due", "sweep_at", sqlite_where=_DUE, postgresql_where=_DUE),

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, delete, insert, update
 from a2a_wire.documents import weigh
 from a2a_wire.errors import A2AError, InvalidParams, RateLimited, TaskNotFound, Unavailable
 from foundation import audit
+from foundation.content.columns import ContentHash, cipher_of
 from foundation.database import Database
 from foundation.schema import now_us
 from foundation.statements import Lookup, Prepared
@@ -199,13 +200,13 @@ def _no_slot(agent: AgentInfo, slot: SlotAnswer) -> Exception:
 
 
 def _earlier(connection: Connection, keys: list[bytes], now: int) -> dict[bytes, StoredMessage]:
-    joinable = {}
-    for row in _SEEN.run(connection, keys):
+    joinable, cipher = {}, cipher_of(connection.dialect)
+    for row in _SEEN.run(connection, ContentHash.stored_forms(cipher, keys)):
         outcome = inbox.outcome(connection, row.task_id, row.number)
         # A follow-up that could not be delivered was never attempted, and its caller was told to send it again.
         undelivered = row.number and outcome and outcome.fault and isinstance(outcome.fault.error(), Unavailable)
         if row.at > now - WINDOW_US and not undelivered and journal.record(connection, row.task_id):
-            joinable[row.key] = StoredMessage(row.task_id, row.number, repeated=True)
+            joinable[ContentHash.decrypted(cipher, row.key)] = StoredMessage(row.task_id, row.number, repeated=True)
         else:
             connection.execute(delete(idempotency).where(idempotency.c.key == row.key, idempotency.c.at == row.at))
     return joinable

@@ -1,6 +1,9 @@
 """Queries for what no single runner can see: old tasks, tasks of removed agents, and trees that have stalled."""
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, select
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select
 
 from foundation.callers import Caller
 from foundation.schema import now_us
@@ -13,6 +16,7 @@ from gateway.store.tables import (
     contexts,
     cookie_jars,
     events,
+    expired_parents,
     files,
     idempotency,
     queue,
@@ -32,9 +36,9 @@ _CHAT_IS_EMPTY = ~exists().where(tasks.c.context_id == chats.c.context_id)
 
 def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Tallies) -> int:
     """Deletes a few tasks with their dependent rows. Gives how many; call again until that is 0."""
-    query = select(tasks.c.id, tasks.c.seq, tasks.c.caller_id, tasks.c.agent_id, tasks.c.context_id).where(which)
+    query = select(*tasks.c["id", "seq", "caller_id", "subject_id", "agent_id", "context_id", "root_id", "children"])
     rows, size = [], 0
-    for row in connection.execute(query.limit(_TASKS_AT_ONCE).with_for_update(skip_locked=True)).all():
+    for row in connection.execute(query.where(which).limit(_TASKS_AT_ONCE).with_for_update(skip_locked=True)).all():
         if size < _ROWS_AT_ONCE:
             rows.append(row)
             size += row.seq
@@ -45,6 +49,7 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Ta
         connection.execute(delete(table).where(table.c.task_id.in_(ids)))
     untie(connection, ids, now_us())
     connection.execute(delete(tasks).where(tasks.c.id.in_(ids)))
+    _remember_parents(connection, [row for row in rows if row.children or row.root_id])
     tallies.add(connection, [(row.caller_id, row.agent_id) for row in rows if row.seq], -1)
     for kept in (contexts, cookie_jars):  # These go with the last task of their conversation.
         in_context, asker = exists().where(tasks.c.context_id == kept.c.context_id), kept.c.caller_id
@@ -53,6 +58,42 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Ta
         connection.execute(delete(kept).where(kept.c.context_id.in_({row.context_id for row in rows}), ~in_use))
     connection.execute(delete(chats).where(chats.c.context_id.in_({row.context_id for row in rows}), _CHAT_IS_EMPTY))
     return len(ids)
+
+
+def _remember_parents(connection: Connection, deleted: Sequence[Any]) -> None:
+    """Notes whose these tasks were, for as long as any of their tree is left."""
+    if parents := [
+        {"root_id": row.root_id or row.id, "task_id": row.id, "caller_id": row.caller_id, "subject_id": row.subject_id}
+        for row in deleted
+        if row.children
+    ]:
+        connection.execute(insert(expired_parents), parents)
+    if roots := {row.root_id or row.id for row in deleted}:
+        is_left = exists().where(tasks.c.root_id == expired_parents.c.root_id)
+        connection.execute(delete(expired_parents).where(expired_parents.c.root_id.in_(roots), ~is_left))
+
+
+def finished_between(connection: Connection, whose: ColumnElement[bool], since: int, until: int) -> Sequence[Any]:
+    """The first few, each with its `id` and `updated_at`."""
+    query = select(tasks.c.id, tasks.c.updated_at).where(whose, tasks.c.ended_at.is_not(None))
+    query = query.where(tasks.c.updated_at >= since, tasks.c.updated_at < until)
+    return connection.execute(query.order_by(tasks.c.updated_at).limit(_TASKS_AT_ONCE)).all()
+
+
+def delegated_for(connection: Connection, caller_id: str) -> list[str]:
+    """The tasks that are below one of this caller's, or below one that acts for it, even if that has been deleted."""
+    parent, gone = tasks.alias().c, expired_parents.c
+    stored = select(func.coalesce(parent.root_id, parent.id).label("root_id"), parent.id).where(
+        (parent.caller_id == caller_id) | (parent.subject_id == caller_id), parent.children > 0
+    )
+    expired = select(gone.root_id, gone.task_id).where((gone.caller_id == caller_id) | (gone.subject_id == caller_id))
+    above = stored.union_all(expired).subquery()
+    below = select(tasks.c.id).where(tasks.c.root_id == above.c.root_id, tasks.c.path.contains(above.c.id))
+    return sorted(set(connection.scalars(below)))
+
+
+def any_task(connection: Connection, which: ColumnElement[bool]) -> bool:
+    return bool(connection.scalar(select(exists().where(which))))
 
 
 def delete_empty_chats(connection: Connection, before: int) -> int:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, String, Table, false, text
 
-from foundation.content.columns import ContentBytes, ContentName
+from foundation.content.columns import ContentBytes, ContentHash, ContentName
 from foundation.database import RowLocks
 from foundation.schema import metadata
 from foundation.statements import Lookup
@@ -107,6 +107,16 @@ def task_locks(*task_ids: str) -> RowLocks:
     return RowLocks(_TASK_ROWS, task_ids)
 
 
+# Deleted tasks that had others below them, so that erasing their callers still finds those. A row goes with its tree.
+expired_parents = Table(
+    "expired_parents",
+    metadata,
+    Column("root_id", String, primary_key=True),
+    Column("task_id", String, primary_key=True),
+    Column("caller_id", String, nullable=False),
+    Column("subject_id", String),
+)
+
 task_secrets = Table(
     "task_secrets",
     metadata,
@@ -161,7 +171,7 @@ commands = Table(
 idempotency = Table(
     "repeats",
     metadata,
-    Column("key", LargeBinary, primary_key=True),
+    Column("key", ContentHash, primary_key=True),
     Column("task_id", String, nullable=False),
     Column("number", Integer, nullable=False),
     Column("at", BigInteger, nullable=False, index=True),

@@ -10,6 +10,7 @@ import pytest
 from sqlalchemy import func, select
 
 from foundation.api import Problem
+from foundation.encryption import ContentEncryption
 from foundation.schema import now_us
 from gateway.blobs import rows
 from gateway.blobs.backend import BLOCK_BYTES, FilesUnavailable
@@ -209,3 +210,35 @@ async def test_an_inline_file_counts_against_its_callers_transfers_until_it_has_
     unread += [await transfers.from_memory(*each, "image/png") for each in (("bob", content), ("alice", b"small"))]
     assert [await each.read(100) for each in unread] == [None, None, None, b"small"]
     await (await transfers.from_memory("alice", content, "image/png")).read(0)
+
+
+async def test_a_blob_is_converted_under_its_reader_and_any_range_of_it_is_read(store, database, is_empty):
+    files = store(upload_seconds=3600)
+    older, empty = await files.write("alice", CONTENT), await files.write("alice", b"")
+    reading = files.stream(older)
+    start = await anext(reading)
+    await ContentEncryption(database, bytes(32), True).prepare()
+    newer = await files.write("bob", CONTENT)
+    assert await files.convert()
+    assert start + b"".join([block async for block in reading]) == CONTENT
+    assert await files.read(empty.id) == b""
+    for blob in (await files.find(older.id), newer):
+        plain = blob._replace(encrypted=False)
+        assert blob.encrypted and CONTENT[:16] not in b"".join([block async for block in files.stream(plain)])
+        for span in ((0, None), (65535, 65537), (65536, 131072), (BLOCK_BYTES - 1, None), (len(CONTENT) - 1, None)):
+            assert await files.read(blob.id, *span) == CONTENT[slice(*span)]
+    assert older.key in await database.read(partial(rows.known, blob_ids=[(await files.find(older.id)).key]))
+    for caller_id in ("alice", "bob"):
+        await files.erase_caller(caller_id)
+    assert await is_empty()
+
+
+async def test_an_encrypted_blob_that_has_been_altered_is_not_served(database, tmp_path):
+    await ContentEncryption(database, bytes(32), True).prepare()
+    files = Blobs(database, FolderBackend(tmp_path / "files", "process"), Limits(), b"mark")
+    blob = await files.write("alice", CONTENT)
+    (path,) = tmp_path.glob("files/*/*")
+    path.write_bytes(path.read_bytes()[:-4] + b"evil")
+    assert await files.read(blob.id, 0, 10) == CONTENT[:10]
+    with pytest.raises(BlobMissing):
+        await files.read(blob.id)

@@ -14,13 +14,14 @@ NOT_CONTENT = {
     # Ids that the gateway makes, and words of its own.
     "alerts": "id receiver subject",
     "blob_chunks": "content",  # The file store encrypts it, wherever it keeps a file.
-    "blobs": "id",
     "captures": "id",
+    "blobs": "id stored_as",
+    "content_encryption": "step last_key",  # Empty once a conversion has ended.
+    "expired_parents": "subject_id",
     "chats": "asked replied state",  # Keyed hashes, and ids.
     "key_holders": "wanted sealing",
     "mcp_tasks": "id mark visited",
     "nodes": "id",
-    "repeats": "key",  # A hash that takes in a random UUID or a secret.
     "task_secrets": "name",
     "tasks": "id subject_id state reason hold active_agent_id path readers workspace",
     "task_words": "hashes",  # Keyed.

@@ -233,6 +233,7 @@ API = [
     *(route(f"GET {TASK}{below}", OWNER_OR_ADMIN, shows=PRIVATE) for below in ("", "/events", "/tree", "/export")),
     route(f"GET {TASK}/answer/files/{{index}}", OWNER_OR_ADMIN, at=DONE | {"index": "1"}, shows=PRIVATE),
     route(f"GET {TASK}", AND_APPROVER, at=HELD, shows=PRIVATE),
+    route(f"DELETE {TASK}", OWNER_OR_ADMIN, at=DONE),
     route(f"POST {TASK}/cancel", OWNER_OR_ADMIN),
     route(f"POST {TASK}/approve", APPROVERS, at=HELD),
     route(f"POST {TASK}/deny", APPROVERS, at=HELD),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from foundation.alerts.outbox import AlertOutbox
 from foundation.api import CALLERS_AND_MONITORS, Endpoint
+from foundation.background import Background
 from foundation.database import Database
 from gateway.api import endpoints
 from gateway.blobs.store import Blobs
@@ -39,9 +40,10 @@ async def open_gateway(
     tracer: "Tracer | None",
     reloader: Reloader,
 ) -> AsyncIterator[GatewayPart]:
+    blobs = Blobs(database, await open_file_backend(settings), settings.limits, trust.vault.derive("file ids"))
     gateway = Gateway(
         database=database,
-        blobs=Blobs(database, await open_file_backend(settings), settings.limits, trust.vault.derive("file ids")),
+        blobs=blobs,
         registry=registry.registry,
         public_cards=registry.public_cards,
         statements=registry.statements,
@@ -60,7 +62,9 @@ async def open_gateway(
     trust.revocations.subscribe(gateway.feed.revoke)
     trust.revoker.include(gateway.maintenance.cancel_tasks_of_key)
     trust.erasure.include(gateway.maintenance.erase_caller)
-    async with gateway.open():
+    async with gateway.open(), contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((background := Background()).close)
+        trust.encryption.start(background, blobs.convert)
         resolver = AgentResolver(
             gateway,
             registry.registry,

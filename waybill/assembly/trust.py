@@ -32,6 +32,7 @@ from foundation.background import Background
 from foundation.caller_store import BUILT_IN, ensure_caller
 from foundation.callers import ADMIN
 from foundation.database import Database
+from foundation.encryption import ContentEncryption
 from foundation.fair_share import FairShare
 from foundation.key_rotation import KeyRotation
 from foundation.open_files import open_file_limit
@@ -56,6 +57,7 @@ _NEGLIGIBLE_BYTES = 64 * 1024
 class Trust:
     vault: Vault
     key_rotation: KeyRotation
+    encryption: ContentEncryption
     authenticator: Authenticator
     revocations: Revocations
     keys: Keys
@@ -85,6 +87,8 @@ async def open_trust(settings: Settings, database: Database, reloader: Reloader)
 async def _open_with(
     rotation: KeyRotation, settings: Settings, database: Database, reloader: Reloader
 ) -> AsyncIterator[Trust]:
+    encryption = ContentEncryption(database, rotation.vault.derive("content"), settings.encrypt_content)
+    await encryption.prepare()
     admin_key = None
     if not settings.no_auth:
         admin_key = _given("admin_key", settings.admin_key) or read_or_make(settings.data_dir / ADMIN_KEY)
@@ -126,6 +130,7 @@ async def _open_with(
             yield Trust(
                 rotation.vault,
                 rotation,
+                encryption,
                 authenticator,
                 revocations,
                 keys,

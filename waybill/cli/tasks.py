@@ -178,6 +178,23 @@ def cancel(task_id: TaskIdArgument, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+def delete(
+    task_id: TaskIdArgument,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete a finished task for good, with all that was delegated below it."""
+    client = connect()
+    if not yes:
+        typer.confirm(f"Delete task {task_id!r} and all below it?", abort=True, err=True)
+    client.delete(_path(task_id))
+    if as_json:
+        print_json({"id": task_id, "deleted": True})
+    else:
+        say(f"Deleted task {task_id}.")
+
+
+@app.command()
 def approve(task_id: TaskIdArgument, if_seq: IfSeqOption = None, as_json: JsonOption = False) -> None:
     """Let a held task go to its agent."""
     _act(task_id, "approve", {"ifSeq": if_seq}, as_json)
