@@ -1,7 +1,7 @@
 """`Gateway`: what the rest of Waybill sees of this package. It wires the parts, and starts and stops them."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
 from a2a_wire.agent import Agent
@@ -24,6 +24,7 @@ from gateway.feed import Feed
 from gateway.files.links import FileLinks
 from gateway.files.relay import FileRelay
 from gateway.files.routes import FileRoutes
+from gateway.files.screening import RelayScreen
 from gateway.files.transfers import Transfers
 from gateway.files.uploads import Uploads
 from gateway.forwarding import ForwardedHeaders
@@ -34,12 +35,15 @@ from gateway.machine.agents import Agents
 from gateway.machine.records import TaskRecord
 from gateway.maintenance import Maintenance
 from gateway.outages import outage_as_error
+from gateway.policies.service import Policies
+from gateway.policies.settings import PolicySettings
 from gateway.push import Pusher
 from gateway.runtime.agents import RegistryAgents
 from gateway.runtime.calls import Calls
 from gateway.runtime.conversations import Conversations
 from gateway.runtime.dispatcher import Dispatcher
 from gateway.runtime.node import Node
+from gateway.runtime.screening import Screening
 from gateway.runtime.writer import TaskWriter
 from gateway.store.admission import Admissions
 from gateway.store.alerts import TaskAlerts
@@ -102,8 +106,9 @@ class Gateway:
         snapshots = Snapshots(database, codec, pages, outlines)
         self.feed = feed = Feed(database, pages)
         self._pusher = Pusher(node_id, database, pages, snapshots, outbound, vault, limits)
+        self.policies = policies = Policies(outbound, audit)
         self._agents = agents = RegistryAgents(
-            registry, tokens, base_url=base_url, limits=limits, several_nodes=database.shared
+            registry, tokens, policies, base_url=base_url, limits=limits, several_nodes=database.shared
         )
 
         self.metrics = Metrics(registry, database, lambda: self._node.held, metrics_agents)
@@ -125,7 +130,14 @@ class Gateway:
         propagate = self._tracing.propagate if self._tracing else None
         forwarded = ForwardedHeaders(database, vault)
         user_tokens = UserTokens(database, registry, statements, vault)
-        self.recorder = Recorder(database, registry, lambda _: False)
+        self.recorder = Recorder(database, registry, policies.screens_results)
+        self.transfers = Transfers()
+        uploads, relay = (
+            Uploads(blobs, self.transfers),
+            FileRelay(registry, statements, user_tokens, limits, self.transfers),
+        )
+        screen = RelayScreen(policies, self.transfers, lambda task, note: self.tasks.command(task.caller, task, note))
+        self.files = FileRoutes(database, registry, audit, uploads, relay, screen, links, base_url)
         self._calls = Calls(
             database,
             snapshots,
@@ -139,6 +151,7 @@ class Gateway:
             user_tokens,
             self.recorder,
             links,
+            Screening(policies, agents, snapshots, links, self.files, limits),
             propagate,
             limits.in_flight_bytes,
         )
@@ -165,6 +178,9 @@ class Gateway:
             tokens=tokens,
             contracts=contracts,
             links=links,
+            files=self.files,
+            policies=policies,
+            salt=vault.derive("idempotency keys"),
             forwarded=forwarded,
             user_tokens=user_tokens,
             limits=limits,
@@ -172,12 +188,6 @@ class Gateway:
         summaries = Summaries(database, vault.derive("task words"))
         self.tasks = Tasks(self._node, database, feed, codec, snapshots, summaries, registry, user_tokens, limits)
         self.waiting = Waiting(self._node, database, feed)
-        self.transfers = Transfers()
-        uploads, relay = (
-            Uploads(blobs, self.transfers),
-            FileRelay(registry, statements, user_tokens, limits, self.transfers),
-        )
-        self.files = FileRoutes(database, registry, audit, uploads, relay, links, base_url)
         self._cards = ExtendedCards(registry, public_cards, statements, user_tokens)
         self._background = Background()
 
@@ -213,6 +223,10 @@ class Gateway:
         """Renews the little that is worked out from the limits and kept."""
         self._pages.set_budget(self._limits.in_flight_bytes)
         self._calls.set_budget(self._limits.in_flight_bytes)
+        self._agents.forget_all()
+
+    def set_policies(self, policies: Mapping[str, PolicySettings]) -> None:
+        self.policies.configure(policies)
         self._agents.forget_all()
 
     def agent(self, agent: AgentRecord, caller: Caller, *, always_task: bool = False) -> Agent:

@@ -19,12 +19,14 @@ from gateway.delegation.extension import KEY, PERSON, DelegationRequest
 from gateway.delegation.tokens import DelegationTokens, split_baggage
 from gateway.feed import Feed
 from gateway.files.links import FileLinks
+from gateway.files.routes import FileRoutes
 from gateway.forwarding import ForwardedHeaders
 from gateway.limits import Limits
 from gateway.machine.admission import new_task
 from gateway.machine.agents import Agents
-from gateway.machine.records import Command, TaskRecord
+from gateway.machine.records import Command, TaskRecord, Verdict
 from gateway.machine.translation import sanitized
+from gateway.policies.service import Policies
 from gateway.push import Pusher
 from gateway.replies import Turn
 from gateway.rules.idempotency import idempotency_keys
@@ -61,6 +63,9 @@ class Intake:
         tokens: DelegationTokens,
         contracts: Contracts,
         links: FileLinks,
+        files: FileRoutes,
+        policies: Policies,
+        salt: bytes,
         forwarded: ForwardedHeaders,
         user_tokens: UserTokens,
         limits: Limits,
@@ -76,6 +81,9 @@ class Intake:
         self._tokens = tokens
         self._contracts = contracts
         self._links = links
+        self._files = files
+        self._policies = policies
+        self._salt = salt.hex()
         self._forwarded = forwarded
         self._user_tokens = user_tokens
         self._limits = limits
@@ -115,6 +123,20 @@ class Intake:
         renews = task is not None and task.progress.needs_token and not asked.handoff
         if renews and not caller.token:
             raise UnsupportedOperation("The task waits for its caller's access token. Only a message with it helps.")
+        # An agent may use one message id for two people, and must not be given the one's task for the other.
+        sender = " ".join(party.id for party in caller.chain()) if caller.acts_for else caller.id
+        as_sent, verdict, screened_id = request, None, ""
+        if self._policies.settings and (rules := self._policies.rules(self._recipient(agent, task, asked), "send")):
+            screened_id = new_id() if rules.remote and not task else ""
+            inspection = self._policies.inspect(
+                rules, task.caller if task else caller, task.id if task else screened_id
+            )
+            read = partial(self._files.read, caller.id, caller)
+            request = await inspection.request(request, self._links.refs(request.message), read)
+            asked, verdict = extension.read_request(request).replace(parent=asked.parent), inspection.verdict()
+            sender += self._salt  # Otherwise what was redacted could be found from its key, by guessing.
+        keys = idempotency_keys(sender, task.agent_id if task else agent.id, as_sent, call.idempotency_key)
+        webhook = as_sent.configuration.task_push_notification_config
         command = Command(
             kind="message",
             request=_as_stored(request, answered_by),
@@ -125,12 +147,9 @@ class Intake:
             fallback=asked.fallback,
             if_seq=asked.if_seq,
             renews=renews,
+            verdict=verdict,
             warnings=extension.request_warnings(request, asked, follows_up=task is not None),
         )
-        # An agent may use one message id for two people, and must not be given the one's task for the other.
-        sender = " ".join(party.id for party in caller.chain()) if caller.acts_for else caller.id
-        keys = idempotency_keys(sender, task.agent_id if task else agent.id, request, call.idempotency_key)
-        webhook = request.configuration.task_push_notification_config
         sealed = self._pusher.seal(webhook, call.version) if webhook else None
         secrets = self._forwarded.seal(self._known_agents(agent, task, asked), call.received)
         secrets |= self._user_tokens.seal(caller, task)
@@ -152,8 +171,8 @@ class Intake:
         async def open_task() -> Turn:
             with await turn_to_write():
                 # Nothing is awaited from here to the store's queue, so tasks are stored in the order of their ids.
-                task_id = new_id()
-                new = self._new_task(task_id, caller, agent, request.message, asked, asked.parent or token)
+                task_id = screened_id or new_id()
+                new = self._new_task(task_id, caller, agent, request.message, asked, asked.parent or token, verdict)
                 entry = _sent(caller, agent, task_id, caller)
                 reader = self._feed.read(task_id, caller.credential_id, command=0, new=True)
                 try:
@@ -186,6 +205,13 @@ class Intake:
         if not self._registry.authorize(caller, Access.CALL, agent):
             raise no_such_agent(agent.name)
         return caller
+
+    def _recipient(self, agent: AgentRecord, task: TaskRecord | None, asked: DelegationRequest) -> str:
+        """The name of the agent that a message is for. While a person has the task, that is its first agent."""
+        if task is None:
+            return agent.name
+        handed_to = self._registry.named(asked.handoff.to) if asked.handoff else None
+        return (handed_to or self._registry.get(task.leg.agent_id) or agent).name
 
     def _known_agents(
         self, agent: AgentRecord, task: TaskRecord | None, asked: DelegationRequest
@@ -238,7 +264,14 @@ class Intake:
         return waiter
 
     def _new_task(
-        self, task_id: str, caller: Caller, record: AgentRecord, message: Message, asked: DelegationRequest, token: str
+        self,
+        task_id: str,
+        caller: Caller,
+        record: AgentRecord,
+        message: Message,
+        asked: DelegationRequest,
+        token: str,
+        verdict: Verdict | None,
     ) -> NewTask:
         parent, agent = self._tokens.read(token) if token else None, self._agents.get(record.id)
         assert agent is not None
@@ -246,7 +279,7 @@ class Intake:
         if asked.backend and not self._registry.authorize(caller, Access.MANAGE, record):
             raise InvalidParams("metadata.waybill.backend is for admins and the agent's publisher. Leave it out.")
         only = _chosen_backends(record, asked.backend) if asked.backend else ()
-        make = partial(new_task, task_id, context_id, caller, agent, asked, parent, self._limits, now, only)
+        make = partial(new_task, task_id, context_id, caller, agent, asked, parent, self._limits, now, only, verdict)
         return NewTask(make, agent, parent.claims.task if parent and parent.ours else "")
 
     def _check_follow_up(

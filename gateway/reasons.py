@@ -20,6 +20,7 @@ class Reason(StrEnum):
     DEADLOCK = "deadlock"
     CONTRACT = "contract"
     LIMIT = "limit"
+    POLICY = "policy"
     PARENT_ENDED = "parent_ended"
     AGENT_REMOVED = "agent_removed"
     INTERNAL_ERROR = "internal_error"

@@ -25,6 +25,7 @@ from foundation.egress import EgressSettings
 from foundation.engines import Durability
 from foundation.workspaces.settings import WorkspaceName, WorkspaceSettings
 from gateway.limits import Limits
+from gateway.policies.settings import PolicySettings
 from registry.search.settings import SearchSettings
 from registry.settings import AgentSettings, CatalogName, CatalogSettings, CheckedAgentName, RegistrySettings
 from waybill.locations import default_data_dir
@@ -48,7 +49,7 @@ def _file_store(text: str) -> str:
     return text.rstrip("/") if "://" in text else str(Path(text).expanduser())
 
 
-def _alert_name(name: str) -> str:
+def _table_name(name: str) -> str:
     if not (0 < len(name) <= 64 and name.isprintable()):
         raise ValueError("the name must be 1 to 64 printable characters")
     return name
@@ -63,7 +64,7 @@ def _is_loopback(host: str | None) -> bool:
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda name: str(name).lower())]
-AlertName = Annotated[str, AfterValidator(_alert_name)]
+TableName = Annotated[str, AfterValidator(_table_name)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
@@ -113,7 +114,8 @@ class Settings(BaseModel):
     egress: EgressSettings = EgressSettings()
     issuers: dict[str, IssuerSettings] = {}
     workspaces: dict[WorkspaceName, WorkspaceSettings] = {}
-    alerts: dict[AlertName, AlertSettings] = {}
+    policies: dict[TableName, PolicySettings] = {}
+    alerts: dict[TableName, AlertSettings] = {}
     audit: AuditSettings = AuditSettings()
     limits: Limits = Limits()
 

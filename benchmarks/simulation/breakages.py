@@ -11,6 +11,7 @@ from gateway.machine import (
     events,
     journal,
     legs,
+    policies,
     queue,
     sending,
     timers,
@@ -90,4 +91,15 @@ OF_TOKENS = {
 }
 """Only a world whose tokens lapse can show these."""
 
-BREAKAGES |= OF_BACKENDS | OF_QUEUES | OF_TOKENS
+OF_POLICIES = {
+    "briefing-not-screened": Mutation(
+        policies.lets_send, "if agent.policies and", "if agent.policies and not task.leg.handoff and"
+    ),
+    "redaction-not-sent": Mutation(sending._send, "clearance.request if clearance else None", "None"),
+    "held-message-sent": Mutation(policies.lets_send, "not clearance.hold", "True"),
+    "held-result-shown": Mutation(events.take_event, "if task.progress.withheld:", "if False:"),
+    "decided-twice": Mutation(policies.record, "known.replace(at=0)", "known"),
+}
+"""Only a world that has policies can show these."""
+
+BREAKAGES |= OF_BACKENDS | OF_QUEUES | OF_TOKENS | OF_POLICIES

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from a2a_wire.types import Message, Part, Role, SendRequest
-from benchmarks.simulation import tokens
+from benchmarks.simulation import policies, tokens
 from benchmarks.simulation.dice import weighted
 from benchmarks.simulation.evidence import METADATA, SHARED_CONTEXT, TaskEvidence
 from benchmarks.simulation.nodes import Cluster
@@ -52,8 +52,11 @@ class Callers:
         task_id, own_context = dice.uuid(), SHARED_CONTEXT if dice.chance(0.1) else ""
         own_context = after.task.context_id if after else own_context
         context = own_context or f"context-{dice.number()}"
-        task = admission.new_task(task_id, context, caller, agent, asked, parent, LIMITS, self._clock.now)
         command = self.message(context_id=own_context).replace(always_task=dice.chance(0.1), fallback=asked.fallback)
+        command = policies.screen_command(command, agent)
+        task = admission.new_task(
+            task_id, context, caller, agent, asked, parent, LIMITS, self._clock.now, verdict=command.verdict
+        )
         evidence = self._scene.evidence.tasks[task_id] = TaskEvidence(
             id=task_id,
             context=context,
@@ -116,6 +119,8 @@ class Callers:
                     extensions=(f"urn:caller:{number % 2}",), warnings=("A warning.",) * (number % 2)
                 )
         parts = [_FILE] * (number % 5 == 0) + [text_part(f"<m{number}>")]
+        if self._scene.has_policies and dice.chance(0.4):
+            parts.insert(0, policies.SECRET_PART)
         message = _MESSAGE.replace(message_id=message_id, parts=parts, **fields)
         return command.replace(request=_REQUEST.replace(message=message))
 
@@ -139,6 +144,9 @@ class Callers:
                 command = command.replace(handoff=handoff, fallback=self._draw_fallbacks() if dice.chance(0.3) else ())
             elif row.task.progress.needs_token:
                 command = command.replace(renews=True)
+            if self._scene.has_policies:
+                to = command.handoff.to if command.handoff else self._store.record(row).leg.agent_id
+                command = policies.screen_command(command, self._cluster.registry.get(to))
             tokens.renew(self._scene, row.evidence)
             self._store.post(row, command)
 

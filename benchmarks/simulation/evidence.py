@@ -14,6 +14,13 @@ FORGED = "forged"
 """Agents put this under `metadata.waybill`, where the gateway must drop it."""
 METADATA = {"exact": 9007199254740993}
 """Callers and agents put this in their metadata, where the gateway must leave it."""
+SECRET = "secret"
+"""Callers send this as data, and policies look for it."""
+
+
+def is_sensitive(text: str) -> bool:
+    """Whether a policy on results matches this chunk."""
+    return text.startswith("chunk") and text.endswith(("3", "7"))
 
 
 class Sent(NamedTuple):
@@ -24,6 +31,7 @@ class Sent(NamedTuple):
     metadata: dict[str, Any] | None
     context: str
     references: tuple[str, ...]
+    has_secret: bool
 
 
 @dataclass(slots=True)
@@ -170,6 +178,8 @@ class TaskEvidence:
     active_agents: list[tuple[int, str]] = field(default_factory=list)
     pauses: list[tuple[int, bool]] = field(default_factory=list)
     stays: list[QueueStay] = field(default_factory=list)
+    audited: list[tuple[str, str, str, int]] = field(default_factory=list)
+    """The agent, phase, action and turn of each decision of a policy."""
     progress: bytes = b""
     state: str = "submitted"
     reason: str = ""
@@ -203,6 +213,8 @@ class AgentSettings(NamedTuple):
     weights: dict[str, int]
     """By address, if it has backends."""
     unhealthy: frozenset[str]
+    on_send: str
+    """What its policy does about a secret."""
 
 
 @dataclass(slots=True)
@@ -210,3 +222,5 @@ class Evidence:
     limits: dict[str, Any]
     tasks: dict[str, TaskEvidence] = field(default_factory=dict)
     agents: dict[str, list[AgentSettings]] = field(default_factory=dict)
+    on_result: dict[str, str] = field(default_factory=dict)
+    """What each agent's policy does about a sensitive chunk."""

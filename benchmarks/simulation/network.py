@@ -8,7 +8,7 @@ from a2a_wire.operations import Operation
 from a2a_wire.types import Event, Message, SendRequest, Task
 from benchmarks.simulation.clock import SECOND
 from benchmarks.simulation.dice import weighted
-from benchmarks.simulation.evidence import Exchange, Sent, TaskEvidence
+from benchmarks.simulation.evidence import SECRET, Exchange, Sent, TaskEvidence
 from benchmarks.simulation.scene import Scene
 from gateway.machine.effects import CallAgent
 from gateway.machine.inputs import CallResult, CircuitOpen, Ended, Failed, Received, TimedOut
@@ -188,7 +188,10 @@ def exchange_of(action: CallAgent, now: int) -> Exchange:
     if isinstance(request, SendRequest):
         message = request.message
         texts = [part.text or "" for part in message.parts]
-        sent = Sent(message.message_id, texts, message.metadata, message.context_id, message.reference_task_ids)
+        has_secret = any(part.data == SECRET for part in message.parts)
+        sent = Sent(
+            message.message_id, texts, message.metadata, message.context_id, message.reference_task_ids, has_secret
+        )
     remote_task = request.message.task_id if isinstance(request, SendRequest) else request.id
     operation = _OPERATIONS[action.operation]
     return Exchange(now, operation, action.agent_id, action.target.url, remote_task, action.extensions, sent)

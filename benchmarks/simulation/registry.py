@@ -39,6 +39,7 @@ class Registry:
             removed=agent.removed,
             weights=weights,
             unhealthy=frozenset(each.target.url for each in agent.backends if not each.healthy),
+            on_send=agent.policies,
         )
         self._scene.evidence.agents.setdefault(agent.id, []).append(settings)
 

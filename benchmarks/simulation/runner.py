@@ -1,19 +1,33 @@
 """Runs one task's machine on one node, in the order that `gateway/runtime` keeps: read, decide, commit, then call."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from a2a_wire.errors import TooLarge
-from benchmarks.simulation import tokens
+from benchmarks.simulation import policies, tokens
 from benchmarks.simulation.network import Link
 from benchmarks.simulation.store import Commit, Row
 from gateway.machine.decide import decide, take_effects
-from gateway.machine.effects import Action, CallAgent, Effects, LookUp
-from gateway.machine.inputs import CallId, Failed, Input, Tick, TokenNeeded, Validated
+from gateway.machine.effects import Action, CallAgent, Effects, LookUp, Screen
+from gateway.machine.inputs import (
+    CallId,
+    CallResult,
+    Failed,
+    Input,
+    Received,
+    ResultScreened,
+    Tick,
+    TokenNeeded,
+    Validated,
+)
 from gateway.machine.results import results_of
 from gateway.machine.state import Machine
 
 if TYPE_CHECKING:
     from benchmarks.simulation.nodes import Node
+
+_ONE_IN = {LookUp: 40, Screen: 10}
+"""How rarely a task is too large to brief an agent with."""
 
 
 class Runner:
@@ -128,16 +142,35 @@ class Runner:
         if isinstance(action, CallAgent) and tokens.has_lapsed(self._scene, self.row.evidence, action):
             node.after(self._dice.lag(), self.take, Failed(action.call, TokenNeeded("The token has lapsed.")))
         elif isinstance(action, CallAgent):
-            self._links[action.call] = node.network.call(action, self.row.evidence, node.after, self.take)
-        elif isinstance(action, LookUp) and action.briefing and self.row.task.size % 40 == 0:  # One in forty.
+            take = partial(self._screen_result, action) if self._scene.has_policies else self.take
+            self._links[action.call] = node.network.call(action, self.row.evidence, node.after, take)
+        elif (
+            isinstance(action, LookUp | Screen) and action.briefing and self.row.task.size % _ONE_IN[type(action)] == 0
+        ):
             self.row.evidence.mishaps.append((self._clock.now, "too large to hold"))
             node.after(self._dice.lag(), self.take, Failed(action.call, TooLarge("The task is too large to hold.")))
+        elif isinstance(action, Screen):
+            agent = self._machine.agents.get(action.agent_id)
+            assert agent is not None
+            screened = policies.screen(action, agent, self._machine.task, self._store, self.row)
+            node.after(self._dice.pick((1, 1, 10)) * self._dice.lag(), self.take, screened)
         elif isinstance(action, LookUp):
             node.after(self._dice.lag(), self.take, self._store.look_up(self.row, action))
         else:
             results = results_of(self._store.shown(self.row, action.seq), action)
             breach = None if results and all(results) else "The result does not match its schema."
             node.after(self._dice.lag(), self.take, Validated(action.call, breach))
+
+    def _screen_result(self, action: CallAgent, result: CallResult) -> None:
+        """A denied event is passed on too, which the runtime does not do, so the machine alone must keep it out."""
+        ruling = self._scene.evidence.on_result[action.agent_id]
+        if (
+            ruling
+            and isinstance(result, Received)
+            and (found := policies.decide_on_result(result.event, action.agent_id, ruling))
+        ):
+            self.take(ResultScreened(result.call, found))
+        self.take(result)
 
     def _set_timer(self) -> None:
         if self._wake_at is not None and (self._timer_at is None or self._wake_at < self._timer_at):

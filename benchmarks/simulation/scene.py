@@ -43,6 +43,8 @@ class Scene:
         """Most of its agents have `queue_seconds`."""
         self.has_tokens = seed % 5 == 4
         """Its agents are called with their callers' tokens, which lapse."""
+        self.has_policies = seed % 7 == 5
+        """Most of its agents have policies, and many messages hold a secret."""
 
     def strikes(self, probability: float) -> bool:
         """Whether a fault is to happen here."""

@@ -225,6 +225,7 @@ class Store:
             evidence.journal.append(StoredEvent(entry.seq, now, entry.written, entry.written_history))
         for number, outcome in effects.outcomes.items():
             evidence.requests[number].outcomes.append((now, outcome.to_json()))
+        evidence.audited += [(each.agent, each.phase, each.action, each.turn) for each in effects.decisions]
         for agent_id, remote in effects.contexts.items():
             self._contexts.setdefault((task.context_id, task.asker_id, agent_id), remote)
         for home in effects.homes:

@@ -4,8 +4,18 @@ from collections.abc import Iterator
 
 from a2a_wire.types import ArtifactUpdate, Message, StatusUpdate, Task
 from benchmarks.simulation.clock import SECOND, START, Clock
-from gateway.machine.effects import CallAgent, Effects, LookUp, Validate
-from gateway.machine.inputs import Ended, Failed, InboxRead, LookedUp, Received, Recovered, Validated
+from gateway.machine.effects import CallAgent, Effects, LookUp, Screen, Validate
+from gateway.machine.inputs import (
+    Ended,
+    Failed,
+    InboxRead,
+    LookedUp,
+    Received,
+    Recovered,
+    ResultScreened,
+    Screened,
+    Validated,
+)
 from gateway.machine.records import Command
 
 
@@ -34,7 +44,10 @@ def _words(what: object) -> str:
             return f"call {what.call.attempt}: {type(what).__name__}"
         case CallAgent():
             return f"call {what.call.attempt}: {what.operation.name} to {what.target.url} for leg {what.call.leg}"
-        case LookUp() | Validate():
+        case Screened() | ResultScreened():
+            decisions = what.verdict.decisions if isinstance(what, Screened) else what.decisions
+            return f"call {what.call.attempt}: policies decide {[each.action for each in decisions]}"
+        case LookUp() | Validate() | Screen():
             return f"call {what.call.attempt}: {type(what).__name__}"
         case Recovered():
             return f"takes the task up{', damaged,' * what.damaged} and {_words(what.inbox)}"

@@ -4,6 +4,7 @@ import traceback
 from dataclasses import replace
 
 from a2a_wire.lifecycle import INTERRUPTED
+from benchmarks.simulation import policies
 from benchmarks.simulation.agents import Server
 from benchmarks.simulation.callers import Callers
 from benchmarks.simulation.checker import Violation, check
@@ -78,10 +79,20 @@ class World:
             agent = replace(agent, backends=tuple(BackendInfo(each, dice.pick((0, 1, 1, 1, 9))) for each in targets))
         if self.scene.has_queues and dice.chance(0.8):
             agent = replace(agent, queue_seconds=dice.pick((2, 10, 30)))
+        if self.scene.has_policies:
+            agent, self.scene.evidence.on_result[name] = (
+                replace(agent, policies=dice.pick(policies.ON_SEND)),
+                dice.pick(policies.ON_RESULT),
+            )
+            if dice.chance(0.3):
+                self.scene.clock.after(dice.seconds(0, BUSY_SECONDS), self._reload_policy, name)
         self._cluster.registry.put(agent)
         for target in targets:
             server = Server(self.scene, name, habits, self._work, idempotent=agent.idempotent)
             self._cluster.network.listeners[target.url] = server
+
+    def _reload_policy(self, name: str) -> None:
+        self._cluster.registry.change(name, policies=self.scene.dice.pick(policies.ON_SEND))
 
     def _start(self) -> None:
         self._show(self._callers.start())

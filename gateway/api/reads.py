@@ -27,6 +27,7 @@ from gateway.api.problems import as_problems
 from gateway.api.views import (
     AnswerView,
     ListedTask,
+    PolicyDecisionView,
     TaskDetail,
     TaskList,
     TaskView,
@@ -38,8 +39,9 @@ from gateway.api.views import (
 from gateway.files.links import FileLinks
 from gateway.files.transfers import Transfers
 from gateway.machine.outgoing import briefing_for, outgoing_message
-from gateway.machine.records import Hold, TaskRecord
+from gateway.machine.records import Hold, TaskRecord, Withheld
 from gateway.reasons import Reason
+from gateway.rules.carriers import carriers_of
 from gateway.store import journal, listing, trees
 from gateway.store.listing import MOST_COUNTED, Approver, Selection
 from gateway.store.pages import Pages
@@ -101,8 +103,9 @@ class TaskReads:
     def view(self, caller: Caller, task: TaskRecord) -> TaskView:
         return TaskView(**self._shape(caller, task))
 
-    async def detail(self, task: TaskRecord, shown: Task) -> TaskDetail:
-        pending = await self._pending(task) if task.hold is Hold.APPROVAL else None
+    async def detail(self, task: TaskRecord, shown: Task, *, as_approver: bool = False) -> TaskDetail:
+        withheld = task.progress.withheld if task.progress.withheld and task.progress.withheld.is_whole else None
+        pending = await self._pending(task) if task.hold is Hold.APPROVAL and not withheld else None
         start = await excerpt(shown, _ANSWER_BYTES)
         return TaskDetail.of(
             shown,
@@ -111,10 +114,14 @@ class TaskReads:
             pending=pending and pending.message.to_dict(),
             pending_metadata=pending and pending.metadata,
             repairs=list(task.progress.repairs),
+            pending_result=_said_in(withheld) if withheld and as_approver else None,
+            decisions=[PolicyDecisionView.of(decision) for decision in task.progress.decisions],
             warnings=[*task.progress.warnings, *([_ANSWER_CUT] if isinstance(start, Excerpt) else [])],
         )
 
     async def _pending(self, task: TaskRecord) -> SendRequest | None:
+        if (clearance := task.progress.clearance) and (screened := clearance.request):
+            return screened.replace(message=await self._links.signed(task.id, screened.message))
         if (request := (await self._tasks.snapshots.turn(task)).request) is None:
             return None
         briefing = briefing_for(task)
@@ -166,7 +173,9 @@ class TaskReads:
     @as_problems
     async def show(self, caller: Caller, task_id: str) -> TaskDetail:
         """Gives a task with its conversation and artifacts."""
-        return await self.detail(*await self._tasks.load(task_id, partial(self.may_read, caller)))
+        task, shown = await self._tasks.load(task_id, partial(self.may_read, caller))
+        is_own = any(party.id == caller.id for party in task.caller.chain())
+        return await self.detail(task, shown, as_approver=caller.is_admin or not is_own)
 
     @as_problems
     async def answer_file(self, caller: Caller, task_id: str, index: str) -> Response:
@@ -248,3 +257,9 @@ class TaskReads:
 
     def _shape(self, caller: Caller, task: TaskRecord) -> dict[str, Any]:
         return shape(task, self._tasks.name_of, own=self.may_read(caller, task))
+
+
+def _said_in(withheld: Withheld) -> list[dict[str, Any]]:
+    """Without the agent's ids for its task and context."""
+    said = (carrier.to_dict() for event in withheld.events for carrier in carriers_of(event))
+    return [{key: value for key, value in each.items() if key not in ("taskId", "contextId")} for each in said]

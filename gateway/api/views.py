@@ -21,7 +21,7 @@ from gateway.answer import Answer, media_type_of, size_of
 from gateway.api.problems import as_problems
 from gateway.delegation.extension import PERSON, DelegationKind
 from gateway.delegation.terms import MICRO, Allowance, Spending, remaining
-from gateway.machine.records import Hold, Leg, TaskRecord
+from gateway.machine.records import Hold, Leg, PolicyAction, PolicyDecision, TaskRecord
 from gateway.reasons import Reason
 
 
@@ -109,6 +109,19 @@ class AnswerView(ApiModel):
         return cls(text=answer.text, data=answer.data, files=files)
 
 
+class PolicyDecisionView(ApiModel):
+    at: datetime
+    policy: str
+    phase: Literal["send", "result"]
+    agent: str
+    action: PolicyAction
+    reason: str
+
+    @classmethod
+    def of(cls, decision: PolicyDecision) -> Self:
+        return cls(at=to_time(decision.at), **decision.model_dump(exclude={"at", "turn"}))
+
+
 class TaskDetail(TaskView, Streamable):
     answer: AnswerView
     task: dict[str, Any]
@@ -117,6 +130,10 @@ class TaskDetail(TaskView, Streamable):
     """While the task is held for approval: the A2A 1.0 Message that its agent will be sent."""
     pending_metadata: dict[str, Any] | None
     """The `metadata` of the request that will carry `pending`."""
+    pending_result: list[dict[str, Any]] | None = None
+    """While a policy holds the agent's result, for those who may approve it: its messages and artifacts in A2A 1.0."""
+    decisions: list[PolicyDecisionView]
+    """What policies have decided, the oldest first."""
     warnings: list[str]
     repairs: list[str]
     """Each kind of repair that its agents' replies have needed."""

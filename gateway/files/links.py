@@ -30,7 +30,7 @@ class FileLinks:
 
     async def attachments(self, caller: Caller, message: Message) -> Attachments | None:
         """A relayed file that the caller could not download itself is left out, and stays a plain URL."""
-        refs = set(self._refs(message).values())
+        refs = set(self.refs(message).values())
         if not refs:
             return None
         if len(refs) > _MOST_FILES:
@@ -45,22 +45,28 @@ class FileLinks:
 
     async def signed(self, task_id: str, message: Message) -> Message:
         """The message with a link in place of each URL of a file that the task holds."""
-        refs = self._refs(message)
+        refs = await self.held(task_id, message)
         if not refs:
             return message
-        held = await self._database.read(partial(files.held, task_id=task_id, keys=[ref.key for ref in refs.values()]))
         links = {
             url: link_url(self._base_url, task_id, ref.key, self._signature(task_id, ref.key))
             for url, ref in refs.items()
-            if ref.key in held
         }
         parts = [part.replace(url=links[part.url]) if part.url in links else part for part in message.parts]
         return message.replace(parts=parts)
 
+    async def held(self, task_id: str, message: Message) -> dict[str, FileRef]:
+        """The files that the message names and the task holds, by URL."""
+        refs = self.refs(message)
+        if not refs:
+            return {}
+        held = await self._database.read(partial(files.held, task_id=task_id, keys=[ref.key for ref in refs.values()]))
+        return {url: FileRef(ref.key, ref.task_id and task_id) for url, ref in refs.items() if ref.key in held}
+
     def is_genuine(self, task_id: str, key: str, signature: str) -> bool:
         return hmac.compare_digest(signature.encode(), self._signature(task_id, key).encode())
 
-    def _refs(self, message: Message) -> dict[str, FileRef]:
+    def refs(self, message: Message) -> dict[str, FileRef]:
         return {
             part.url: ref for part in message.parts if part.url and (ref := read_file_url(self._base_url, part.url))
         }

@@ -13,12 +13,14 @@ from a2a_wire.types import Part
 from foundation.api import ApiModel, Line, Problem
 from foundation.audit import Audit
 from foundation.callers import Caller
-from foundation.database import Database
+from foundation.database import Database, StoreUnavailable
 from gateway.blobs.backend import BLOCK_BYTES
 from gateway.files.download import Download
 from gateway.files.links import FileLinks
 from gateway.files.relay import FileRelay
+from gateway.files.screening import RelayScreen
 from gateway.files.uploads import Uploads
+from gateway.policies.texts import FILE_BYTES
 from gateway.rules.file_urls import INLINE_BYTES, FileRef, is_upload, read_file_url, read_link, upload_url
 from gateway.store import files, journal
 from registry.authorization import Access
@@ -44,6 +46,7 @@ class FileRoutes:
         audit: Audit,
         uploads: Uploads,
         relay: FileRelay,
+        screen: RelayScreen,
         links: FileLinks,
         base_url: str,
     ) -> None:
@@ -52,6 +55,7 @@ class FileRoutes:
         self._audit = audit
         self._uploads = uploads
         self._relay = relay
+        self._screen = screen
         self._links = links
         self._base_url = base_url
 
@@ -84,6 +88,17 @@ class FileRoutes:
         content = await (await self._open(caller.id, ref, {}, caller)).read(INLINE_BYTES) if ref else None
         return part if content is None else part.replace(url=None, raw=base64.b64encode(content).decode())
 
+    async def read(self, owner_id: str, caller: Caller | None, ref: FileRef) -> bytes | None:
+        """For a policy. `None` if the file is too large, or cannot be had."""
+        try:
+            return await (await self._open(owner_id, ref, {}, caller)).read(FILE_BYTES)
+        except Problem as problem:
+            if problem.status == 503:  # The store is away, which says nothing about the file.
+                raise StoreUnavailable from None
+            if problem.status == 404 and caller and not ref.task_id:
+                raise files.no_such_upload(ref.key) from None
+            return None
+
     async def stored(self, caller: Caller, part: Part) -> Part:
         """The part with a URL in place of its content, if that is too large to go inline."""
         if part.raw is None or len(part.raw) * 3 // 4 <= INLINE_BYTES:
@@ -113,7 +128,9 @@ class FileRoutes:
         if task is None:
             raise _no_such_file()
         owner = replace(task.caller, token=caller.token) if caller else task.caller
-        return await self._relay.download(owner, agent, found[0], asked)
+        return await self._screen.download(
+            task, agent.name, partial(self._relay.download, owner, agent, found[0]), asked
+        )
 
 
 async def _decoded(raw: str) -> AsyncIterator[bytes]:

@@ -1,7 +1,8 @@
 """The checks that every leg passes before it opens, whether by a first send, a handoff or a fallback.
 
 `refuse_agent` needs only the agent's settings. `refuse_reservation` needs counts that other nodes change, so the store
-applies it in the transaction that takes the room and the money. Approval comes last, in `sending.py`.
+applies it in the transaction that takes the room and the money. Policies and approval come last, in
+`sending.py`.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from gateway.delegation.terms import Allowance, Spending, Terms
 from gateway.delegation.tokens import Parent
 from gateway.limits import Limits
 from gateway.machine.agents import AgentInfo
-from gateway.machine.records import Leg, Queued, TaskProgress, TaskRecord
+from gateway.machine.records import Clearance, Leg, Queued, TaskProgress, TaskRecord, Verdict
 from gateway.machine.transitions import DELIVERY, Trigger
 from gateway.reasons import Ending, Reason, rejected
 
@@ -58,6 +59,7 @@ def new_task(
     limits: Limits,
     now: int,
     only_backends: tuple[str, ...] = (),
+    verdict: Verdict | None = None,
 ) -> TaskRecord:
     """A task that has yet to be given its place in the store by `reserve_first_leg`."""
     agreed, budget = terms.agree(caller, asked, parent and parent.claims, limits, now)
@@ -85,6 +87,10 @@ def new_task(
         _refuse_task(task, rejected(Reason.DEPTH, text))
     else:
         task.progress.refusal = refuse_agent(agreed, agent.name, agent)
+    if verdict and (denial := verdict.first("deny")):
+        _refuse_task(task, rejected(Reason.POLICY, denial.sentence))
+    elif verdict:
+        task.progress.clearance = Clearance.of(verdict)
     return task
 
 
@@ -104,7 +110,9 @@ def reserve_first_leg(
         return Spending(tasks=1) if progress.fallback else None
     task.leg.price, task.spent = agent.price, Spending(usd=agent.price)
     progress.queued = must_queue(agent, task.created_at, full=full, behind=behind)
-    if not (agent.approval or task.paused or progress.queued):  # Storing it as sent already saves it a commit.
+    clearance = progress.clearance
+    is_cleared = clearance.policies == agent.policies and not clearance.hold if clearance else not agent.policies
+    if is_cleared and not (agent.approval or task.paused or progress.queued):  # Storing it as sent saves it a commit.
         progress.delivery = DELIVERY[progress.delivery, Trigger.SEND]
     return Spending(usd=agent.price, tasks=1)
 

@@ -30,6 +30,8 @@ class AgentInfo:
     removed: bool = False
     disabled: bool = False
     approval: bool = False
+    policies: str = ""
+    """Stands for the policies on what it is sent, and changes when they do. Empty if there are none."""
     idempotent: bool = False
     takes_context: bool = True
     """It is not known to refuse a context id that it has not made itself."""

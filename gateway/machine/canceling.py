@@ -21,14 +21,15 @@ _CANCEL_SECONDS = 10
 
 
 def cancel(machine: Machine) -> None:
-    """Sends the cancel to the agent. If the agent has no task yet, cancels at once and tells it later."""
+    """Sends the cancel to the agent. If it has no task yet, or that is held, cancels at once and tells it later."""
     task, item = machine.task, machine.cancels[0]
-    if task.progress.move or not task.leg.remote_task:
+    if task.progress.move or task.hold or not task.leg.remote_task:
         leave_leg(machine, CANCELED)
     elif not machine.find([Purpose.CANCEL, Purpose.RECHECK]):
         if task.progress.needs_token:
             authorization.resume(machine, "The agent is being asked to cancel the task.")
-        request = CancelRequest(id=task.leg.remote_task, metadata=item.command.metadata)
+        metadata = None if machine.agent.policies else item.command.metadata  # A cancel does not wait to be screened.
+        request = CancelRequest(id=task.leg.remote_task, metadata=metadata)
         machine.call_agent(machine.open(Purpose.CANCEL), Operation.CANCEL_TASK, request, Gate.ALWAYS, _CANCEL_SECONDS)
 
 

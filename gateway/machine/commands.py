@@ -7,11 +7,11 @@ from a2a_wire.errors import A2AError, InternalError, InvalidParams, UnsupportedO
 from a2a_wire.lifecycle import INTERRUPTED
 from a2a_wire.types import Artifact, ArtifactUpdate, TaskState
 from gateway.delegation.extension import PERSON, Handoff
-from gateway.machine import authorization, journal, legs, queue
+from gateway.machine import authorization, journal, legs, policies, queue
 from gateway.machine.events import append
 from gateway.machine.inputs import InboxRead
 from gateway.machine.legs import leave_leg
-from gateway.machine.records import Command, Hold, InboxItem, Move, TaskRecord
+from gateway.machine.records import Clearance, Command, Hold, InboxItem, Move, TaskRecord
 from gateway.machine.state import Machine
 from gateway.machine.transitions import CLOSING, WATCHES, Delivery, Trigger
 from gateway.reasons import INTERNAL_ERROR
@@ -28,11 +28,15 @@ def read_inbox(machine: Machine, inbox: InboxRead) -> None:
         task.touched_at = machine.now  # A pause is no stall.
     task.paused, task.budget, task.spent, machine.seen = inbox.paused, inbox.budget, inbox.spent, inbox.last
     for item in inbox.items:
-        kind = item.command.kind
+        kind, verdict = item.command.kind, item.command.verdict
+        if verdict:
+            policies.record(machine, verdict.decisions, item.number if kind == "message" else task.progress.turn)
         if kind == "message" and item.number == task.progress.turn:
             pass  # It was taken up before this node had the task.
         elif task.ended_at or kind not in ("message", "cancel"):
             machine.answer(item.number, _carry_out(machine, item.command))
+        elif verdict and (denial := verdict.first("deny")):
+            machine.answer(item.number, policies.refusal(denial))
         elif kind == "message":
             machine.messages = machine.messages or deque()
             machine.messages.append(item)
@@ -94,6 +98,7 @@ def _take_decision(machine: Machine, command: Command) -> A2AError | None:
     elif command.kind == "approve":
         task.hold, task.leg.approved = None, True
         journal.say(machine, TaskState.WORKING, f"Approved by {command.by}.")
+        policies.approved(machine)
     else:
         assert command.ending is not None
         if command.request:
@@ -144,6 +149,8 @@ def note_turn(machine: Machine) -> None:
         progress.extensions = tuple(dict.fromkeys(command.extensions + progress.extensions))[:_MOST_EXTENSIONS]
     if command.warnings:
         journal.warn(machine, command.warnings)
+    if command.verdict:
+        policies.record(machine, command.verdict.decisions, progress.turn)
     machine.announce_at = machine.after(_ANNOUNCE_SECONDS)
 
 
@@ -185,4 +192,6 @@ def _begin_turn(machine: Machine, item: InboxItem) -> None:
     elif task.hold:  # The person reads it in the history.
         journal.announce(machine)
     else:
+        # On a later leg, what the task's first message said of its reason goes along, and was screened for another.
+        progress.clearance = Clearance.of(command.verdict) if command.verdict and not task.leg.handoff else None
         machine.step(Trigger.QUEUE)

@@ -15,6 +15,7 @@ from gateway.machine import (
     canceling,
     commands,
     journal,
+    policies,
     queue,
     replicas,
     results,
@@ -33,6 +34,7 @@ from gateway.machine.inputs import (
     Input,
     Received,
     Recovered,
+    ResultScreened,
     Tick,
     TokenNeeded,
 )
@@ -52,6 +54,7 @@ class Handlers(NamedTuple):
 
 
 RESULTS: Final[Mapping[Purpose, Handlers]] = {
+    Purpose.SCREEN: Handlers(policies.screened, policies.not_screened),
     Purpose.LOOK_UP: Handlers(sending.looked_up, sending.not_looked_up),
     Purpose.SEND: Handlers(sending.replied, sending.send_failed, goes_on=True),
     Purpose.REPLY: Handlers(sending.reply_went_on, sending.reply_ended, goes_on=True),
@@ -102,6 +105,8 @@ def decide(machine: Machine, happened: Input, now: int) -> None:
             machine.draining = True
         case _ if happened.call not in machine.calls:
             return  # The machine has closed the call, so this is about an earlier leg, turn or attempt.
+        case ResultScreened():
+            policies.result_screened(machine, happened)
         case _:
             _take_result(machine, happened)
     _advance(machine)
@@ -262,11 +267,7 @@ def _is_watching(machine: Machine) -> bool:
     """Whether to follow the agent now. Not while an answer is undelivered, since it would repeat its question."""
     task, progress = machine.task, machine.task.progress
     waits_to_interject = progress.delivery is Delivery.QUEUED and progress.question is None
-    return (
-        task.leg.accepted
-        and not progress.needs_token
-        and (progress.delivery is Delivery.ACCEPTED or waits_to_interject)
-    )
+    return task.leg.accepted and not task.is_held and (progress.delivery is Delivery.ACCEPTED or waits_to_interject)
 
 
 def _is_idle(machine: Machine) -> bool:

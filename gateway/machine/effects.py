@@ -9,7 +9,7 @@ from gateway.delegation.extension import Handoff
 from gateway.delegation.terms import Allowance, Spending
 from gateway.machine.agents import AgentInfo
 from gateway.machine.inputs import CallId
-from gateway.machine.records import CommandOutcome, Completion, Target
+from gateway.machine.records import CommandOutcome, Completion, PolicyDecision, Target
 from gateway.machine.transitions import Gate
 from gateway.reasons import Ending
 from gateway.rules.fold import JournalEntry
@@ -73,7 +73,18 @@ class Validate:
     most_values: int
 
 
-Action: TypeAlias = CallAgent | LookUp | Validate
+@dataclass(slots=True)
+class Screen:
+    """Answered by `Screened`."""
+
+    call: CallId
+    agent_id: str
+    request: SendRequest
+    briefing: Briefing | None
+    """If set, it takes the place of the request's message."""
+
+
+Action: TypeAlias = CallAgent | LookUp | Validate | Screen
 
 
 class RelayedFile(NamedTuple):
@@ -124,6 +135,8 @@ class Effects:
     """The remote context just learnt from each agent."""
     homes: tuple[Home, ...] = ()
     results: tuple[BackendResult, ...] = ()
+    decisions: tuple[PolicyDecision, ...] = ()
+    """For the audit log."""
     files: list[RelayedFile] = field(default_factory=list)
     spent: Spending = _NOTHING
     """To add to the task's spending and its ancestors'. A refund is negative."""

@@ -15,6 +15,7 @@ from gateway.machine.records import CommandOutcome, Completion, Move
 from gateway.machine.state import SHORT_HISTORY, Machine, OpenCall
 from gateway.machine.transitions import SENDS, WATCHES
 from gateway.machine.translation import Inbound
+from gateway.machine.withholding import withhold
 from gateway.reasons import TOO_MANY_ITEMS, Ending, Reason, failed, rejected, too_large
 from gateway.rules.chunks import whole_message
 from gateway.rules.fold import JournalEntry
@@ -55,6 +56,9 @@ def take_event(machine: Machine, event: Event, *, stale: bool = False) -> None:
         if leg.remote_task:  # It may be somebody else's, so it is not passed on.
             raise Unreadable("an event about another task")
         learn_ids(machine, event)
+    if task.progress.withheld:
+        withhold(machine, task.progress.withheld, event, stale=stale)
+        return
     report, ours = read_report(event), Inbound(machine).event(event)
     if isinstance(ours, Task) and stale:
         ours = ours.replace(status=machine.outline.status)
@@ -109,7 +113,7 @@ def lacks_history(machine: Machine, call: OpenCall, snapshot: Task) -> bool:
 def take_direct_reply(machine: Machine, message: Message, activated: tuple[str, ...]) -> None:
     """The agent has answered a leg's first message with a message, and has no task."""
     task, report = machine.task, read_report(message)
-    plain = not (report and report.handoff) and task.terms.result_schema is None
+    plain = not (report and report.handoff) and task.terms.result_schema is None and not task.progress.withheld
     if plain and not machine.turn.command.always_task and len(task.progress.legs) == 1:
         reply = Inbound(machine).message(message).replace(task_id="")
         outcome = CommandOutcome(start=task.seq and 1, reply=reply, activated=activated)

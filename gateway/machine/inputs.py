@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from a2a_wire.errors import LinkBroken, LinkError, NotDelivered
-from a2a_wire.types import Event, Message
+from a2a_wire.types import Event, Message, SendRequest
 from gateway.delegation.terms import Allowance, Spending
-from gateway.machine.records import InboxItem
+from gateway.machine.records import InboxItem, PolicyDecision, Verdict
 
 
 class CallId(NamedTuple):
@@ -100,7 +100,23 @@ class Validated:
     """What is wrong with the result, if anything."""
 
 
-CallResult: TypeAlias = Received | Ended | Failed | LookedUp | Validated
+@dataclass(slots=True)
+class Screened:
+    call: CallId
+    verdict: Verdict
+    request: SendRequest | None = None
+    """What to send, if the policies have changed it."""
+
+
+@dataclass(slots=True)
+class ResultScreened:
+    """Policies have matched what a call to an agent brings next."""
+
+    call: CallId
+    decisions: tuple[PolicyDecision, ...]
+
+
+CallResult: TypeAlias = Received | Ended | Failed | LookedUp | Validated | Screened | ResultScreened
 Input: TypeAlias = Admitted | Recovered | InboxRead | Tick | Drain | CallResult
 
 

@@ -57,7 +57,7 @@ def announce_if_sent(machine: Machine) -> None:
 def refuse_turn(machine: Machine, error: A2AError) -> None:
     """The current follow-up was not taken, so the task is as it was before."""
     progress = machine.task.progress
-    was_shown, progress.announced = progress.announced, True
+    was_shown, progress.announced, progress.clearance = progress.announced, True, None
     machine.step(Trigger.WITHDRAW)
     if was_shown:
         note = own_message(machine, f"The last message was not taken: {error.message}")

@@ -45,7 +45,7 @@ def leave_leg(
     if not progress.move:
         _close(machine, agent_knows=agent_knows, has_failed=isinstance(wish, Ending) and wish.state in _FAILED)
     progress.move = progress.refusal = progress.unchecked = task.hold = None
-    progress.needs_token = False
+    progress.needs_token, progress.clearance, progress.withheld = False, None, None
     machine.effects.reserve, machine.effects.changed = None, True
 
     if progress.canceling and (agent_failed or isinstance(wish, Move)):

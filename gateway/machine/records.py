@@ -4,15 +4,15 @@ What the machine reads and changes at every step is in dataclasses, whose fields
 Times are microseconds since the epoch, and money is millionths of a dollar.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any, Final, Literal, NamedTuple, Self
+from typing import Annotated, Any, Final, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field, with_config
 
 from a2a_wire import errors
 from a2a_wire.errors import A2AError
-from a2a_wire.types import Message, Metadata, Model, SendRequest, StatusUpdate, TaskState, TaskStatus
+from a2a_wire.types import Event, Message, Metadata, Model, SendRequest, StatusUpdate, TaskState, TaskStatus
 from foundation.callers import Caller
 from gateway.delegation.extension import Handoff
 from gateway.delegation.terms import MICRO, Allowance, Spending, Terms
@@ -21,6 +21,9 @@ from gateway.reasons import Ending, Reason
 from gateway.rules.staleness import Asked
 
 _UNSUCCESSFUL: Final = frozenset({TaskState.FAILED, TaskState.CANCELED, TaskState.REJECTED})
+
+PolicyAction: TypeAlias = Literal["redact", "rewrite", "deny", "hold", "log", "allow"]
+"""`allow` is recorded only for a URL that has failed open."""
 
 
 class Hold(StrEnum):
@@ -76,6 +79,8 @@ class Leg:
     taken_over: bool = False
     """An admin gave the task to a person, so its caller cannot hand it on."""
     approved: bool = False
+    released_turn: int | None = None
+    """The turn whose result a person has approved, so that no policy holds it again."""
     engaged: bool = False
     """The agent has done more than take note of the task."""
     noted_cancel: bool = False
@@ -113,6 +118,64 @@ class Completion:
 
     update: StatusUpdate
     history: tuple[Message, ...] = ()
+
+
+class PolicyDecision(Model):
+    """What one policy has decided. It never quotes what matched."""
+
+    policy: str
+    phase: Literal["send", "result"]
+    agent: str
+    action: PolicyAction
+    reason: str
+    turn: int = 0
+    at: int = 0
+
+    @property
+    def sentence(self) -> str:
+        """For a denial or a hold."""
+        what = f"this message to {self.agent}" if self.phase == "send" else f"the result from {self.agent}"
+        verb = "denies" if self.action == "deny" else "holds"
+        reason = self.reason if not self.reason or self.reason.endswith((".", "!", "?")) else f"{self.reason}."
+        return f"The policy {self.policy} {verb} {what}. {reason}".strip()
+
+
+class Verdict(Model):
+    """What all of an agent's policies have decided about a message."""
+
+    policies: str = ""
+    """As `AgentInfo.policies` was then."""
+    decisions: tuple[PolicyDecision, ...] = ()
+
+    def first(self, action: PolicyAction) -> PolicyDecision | None:
+        return next((decision for decision in self.decisions if decision.action == action), None)
+
+
+@dataclass(slots=True, kw_only=True)
+class Clearance:
+    """The turn's message has been screened for the active leg, and not denied."""
+
+    policies: str
+    hold: str = ""
+    """Why a person must approve it, until one has."""
+    request: SendRequest | None = None
+    """What is sent in its place, if screening has changed it since it was stored."""
+
+    @classmethod
+    def of(cls, verdict: Verdict, request: SendRequest | None = None) -> Self:
+        hold = verdict.first("hold")
+        return cls(policies=verdict.policies, hold=hold.sentence if hold else "", request=request)
+
+
+@dataclass(slots=True, kw_only=True)
+class Withheld:
+    """An agent's events, as it sent them, from the one that a policy holds."""
+
+    why: str
+    events: list[Event] = field(default_factory=list)
+    size: int = 0
+    is_whole: bool = False
+    """The agent's turn is over, and the task waits for a person."""
 
 
 class QueueStep(StrEnum):
@@ -181,6 +244,9 @@ class TaskProgress:
     warnings: tuple[str, ...] = ()
     repairs: tuple[str, ...] = ()
     """Each kind of repair that its agents' replies have needed."""
+    clearance: Clearance | None = None
+    withheld: Withheld | None = None
+    decisions: tuple[PolicyDecision, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -319,6 +385,8 @@ class Command(Model):
     """What the store has charged for the leg that it admits."""
     queued: Queued | None = None
     """Set if that leg has a place in the agent's queue, and no slot yet."""
+    verdict: Verdict | None = None
+    """On a message, from before it was stored. With `look`, on a file that has been downloaded."""
     warnings: tuple[str, ...] = ()
 
 

@@ -21,7 +21,7 @@ from a2a_wire.types import Event, Message, Task, TaskState, TaskStatus
 from foundation.backoff import backoff
 from gateway.delegation.extension import without_ours
 from gateway.delegation.terms import MICRO, Allowance
-from gateway.machine import backends, events, journal, queue, watching
+from gateway.machine import backends, events, journal, policies, queue, watching
 from gateway.machine.agents import AgentInfo
 from gateway.machine.effects import LookUp
 from gateway.machine.inputs import CircuitOpen, LookedUp
@@ -38,11 +38,11 @@ from gateway.rules.fold import JournalEntry
 from gateway.rules.staleness import doubt_seconds
 
 _RETRY_SECONDS = 3
-_SECOND_MESSAGE_SECONDS = 5
+SECOND_MESSAGE_SECONDS = 5
 """A direct reply ends with its stream. This is the wait for an agent that leaves the stream open after one message."""
-_NEXT_MESSAGE_SECONDS = 60
+NEXT_MESSAGE_SECONDS = 60
 """The same, once the agent has shown that it sends several."""
-_BUSY = SENDS | CLOSING | {Purpose.LOOK_UP, Purpose.FIND_OUT}
+_BUSY = SENDS | CLOSING | {Purpose.SCREEN, Purpose.LOOK_UP, Purpose.FIND_OUT}
 
 
 def deliver(machine: Machine, agent: AgentInfo) -> None:
@@ -55,6 +55,8 @@ def deliver(machine: Machine, agent: AgentInfo) -> None:
         return
     if in_doubt and not agent.idempotent:
         _find_out(machine)
+    elif not in_doubt and not policies.lets_send(machine, agent):
+        pass
     elif not in_doubt and agent.approval and not leg.approved and not leg.accepted:
         task.hold, machine.effects.held = Hold.APPROVAL, True
         text = f"Tasks for {agent.name} need a person's approval. This one will be sent once it has been approved."
@@ -111,7 +113,9 @@ def _answer_question(machine: Machine) -> None:
 
 
 def _send(machine: Machine, said: Message, left: Allowance, references: Mapping[str, str]) -> None:
-    task, leg, request, watch = machine.task, machine.task.leg, machine.request, machine.watch
+    task, leg, watch, clearance = machine.task, machine.task.leg, machine.watch, machine.task.progress.clearance
+    screened = clearance.request if clearance else None
+    request = screened or machine.request
     aside = machine.find(STREAMS) is not None
     follow = "poll" if aside else machine.agent.follow
     call = machine.open(Purpose.SEND)
@@ -127,7 +131,7 @@ def _send(machine: Machine, said: Message, left: Allowance, references: Mapping[
         # Some agents keep a conversation in memory only under an id that they are sent.
         call.proposed_context = conversation_id(task, leg.agent_id)
     context_id = leg.remote_context or call.proposed_context
-    message = outgoing_message(task, said).replace(
+    message = (screened.message if screened else outgoing_message(task, said)).replace(
         task_id=leg.remote_task, context_id=context_id, reference_task_ids=tuple(references.values())
     )
     options = request.configuration.replace(history_length=call.history_length, return_immediately=follow == "poll")
@@ -148,7 +152,7 @@ def replied(machine: Machine, call: OpenCall, first: Event) -> None:
         machine.repaired("context_refused")
     events.learn_ids(machine, first, call.proposed_context)
     if isinstance(first, Message) and not machine.task.leg.accepted:
-        call.purpose, call.held, call.until = Purpose.REPLY, first, machine.after(_SECOND_MESSAGE_SECONDS)
+        call.purpose, call.held, call.until = Purpose.REPLY, first, machine.after(SECOND_MESSAGE_SECONDS)
     else:
         _accepted(machine, call, first)
 
@@ -159,7 +163,7 @@ def reply_went_on(machine: Machine, call: OpenCall, event: Event) -> None:
         machine.repaired("several_messages")
         call.more_messages = call.more_messages or []
         call.more_messages.append(event)
-        call.until = machine.after(min(_NEXT_MESSAGE_SECONDS, machine.limits.reply_seconds))
+        call.until = machine.after(min(NEXT_MESSAGE_SECONDS, machine.limits.reply_seconds))
         call.held_bytes += len(event.to_json())
         if call.held_bytes > machine.limits.task_bytes:
             raise Oversized(f"The agent sent messages of more than {machine.limits.task_bytes:,} bytes.")
@@ -194,7 +198,7 @@ def _accept(machine: Machine) -> None:
     machine.step(Trigger.ACCEPT)
     if machine.task.progress.queued:
         queue.taken(machine)
-    machine.task.leg.accepted, machine.retry = True, None
+    machine.task.leg.accepted, machine.retry, machine.task.progress.clearance = True, None, None
     watch.accepted_at = watch.heard_at = machine.now
     watch.poll_at = watch.idle_polls = 0
 
@@ -217,7 +221,7 @@ def _accepted(machine: Machine, call: OpenCall, first: Event) -> None:
             progress.checks = 0  # That may be the old question, with the agent at work behind it.
         return
     state = TaskState.WORKING if first.status.state is TaskState.WORKING else TaskState.SUBMITTED
-    journal.announce(machine, state, without_ours(first.metadata), call.activated)
+    journal.announce(machine, state, None if progress.withheld else without_ours(first.metadata), call.activated)
     last_question = progress.question or progress.asked  # An earlier message may be the one that answered it.
     if call.aside:
         pass  # The open stream brings all that this snapshot has.

@@ -54,6 +54,8 @@ MAY_HAVE_ARRIVED: Final = frozenset({Delivery.SENDING, Delivery.IN_DOUBT})
 class Purpose(StrEnum):
     """What an open call is waiting for. `decide.RESULTS` says what each of its results does."""
 
+    SCREEN = auto()
+    """The verdict of the agent's policies on the message."""
     LOOK_UP = auto()
     """The store's facts that the message needs: the budget left, the agent's context, the referenced tasks."""
     SEND = auto()

@@ -7,6 +7,7 @@ from gateway.delegation.tokens import DelegationTokens
 from gateway.limits import Limits
 from gateway.machine.agents import AgentInfo, BackendInfo
 from gateway.machine.records import Target, TaskRecord
+from gateway.policies.service import Policies
 from registry.addresses import origin_of
 from registry.directory import Registry
 from registry.records import AgentRecord
@@ -16,10 +17,18 @@ class RegistryAgents:
     """Implements the machine's `Agents` from the registry, with a cache."""
 
     def __init__(
-        self, registry: Registry, tokens: DelegationTokens, *, base_url: str, limits: Limits, several_nodes: bool
+        self,
+        registry: Registry,
+        tokens: DelegationTokens,
+        policies: Policies,
+        *,
+        base_url: str,
+        limits: Limits,
+        several_nodes: bool,
     ) -> None:
         self._registry = registry
         self._tokens = tokens
+        self._policies = policies
         self._base_url = base_url
         self._limits = limits
         self._several_nodes = several_nodes
@@ -52,6 +61,7 @@ class RegistryAgents:
             for backend, interface, address, probe in self._registry.replicas.of(record)
         )
         addresses = [*(interface.url for interface in card.supported_interfaces), settings.url or ""]
+        rules = self._policies.rules(record.name, "send")
         return AgentInfo(
             id=record.id,
             name=record.name,
@@ -65,6 +75,7 @@ class RegistryAgents:
             removed=record.removed,
             disabled=settings.disabled,
             approval=settings.approval,
+            policies=rules.version if rules else "",
             idempotent=settings.idempotent,
             takes_context=not settings.own_contexts and record.refuses_context_in != record.version,
             stays_on_node=self._several_nodes and settings.local is not None,

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -26,7 +26,7 @@ from gateway.delegation.tokens import Claims, DelegationTokens, with_baggage
 from gateway.files.links import FileLinks
 from gateway.forwarding import ForwardedHeaders
 from gateway.machine.agents import Agents
-from gateway.machine.effects import Action, CallAgent, LookUp, Validate
+from gateway.machine.effects import Action, CallAgent, LookUp, Screen, Validate
 from gateway.machine.inputs import CallResult, CircuitOpen, Ended, Failed, LookedUp, Received, TimedOut, Validated
 from gateway.machine.records import TaskRecord
 from gateway.machine.results import results_of
@@ -34,6 +34,7 @@ from gateway.machine.transitions import Gate
 from gateway.runtime.agents import interface_at
 from gateway.runtime.circuit import Circuit
 from gateway.runtime.conversations import Conversations, url_of
+from gateway.runtime.screening import OnResult, ResultScreen, Screening
 from gateway.store import accounts, backends, journal
 from gateway.store.earlier_turns import earlier_turns
 from gateway.store.snapshots import Snapshots
@@ -44,8 +45,6 @@ from registry.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
-OnResult: TypeAlias = Callable[[CallResult], Awaitable[None] | None]
-"""Gives something to await if the call is to pause before its next event."""
 Propagate: TypeAlias = Callable[[TaskRecord, CallAgent, Mapping[str, str]], Mapping[str, str]]
 """Gives the trace headers for a message that is about to be sent, from those that it was received with."""
 
@@ -67,6 +66,7 @@ class Calls:
         user_tokens: UserTokens,
         recorder: Recorder,
         links: FileLinks,
+        screening: Screening,
         propagate: Propagate | None,
         reply_bytes: int,
     ) -> None:
@@ -82,23 +82,31 @@ class Calls:
         self._user_tokens = user_tokens
         self._recorder = recorder
         self._links = links
+        self._screening = screening
         self._propagate = propagate
         self._replies = FairShare(reply_bytes, negligible=UNCOUNTED_BYTES)
         self._circuits: defaultdict[tuple[str, str, str], Circuit] = defaultdict(Circuit)
 
     async def make(self, action: Action, task: TaskRecord, trace: Mapping[str, str], report: OnResult) -> None:
+        results = None
         try:
             match action:
                 case CallAgent():
+                    if self._screening.policies.settings:
+                        results = self._screening.of_results(action, task, report)
                     with Claim(self._replies, task.caller_id) as room:
-                        await self._call_agent(action, task, trace, report, room)
+                        await self._call_agent(action, task, trace, report, room, results)
                 case LookUp():
                     report(await self._look_up(action, task))
+                case Screen():
+                    report(await self._screening.screen(action, task))
                 case Validate():
                     report(Validated(action.call, await persist(partial(self._breach, action, task))))
         except Exception as error:
             if not isinstance(error, A2AError | LinkError):
                 log.exception("A call for task %s met a fault in the gateway.", task.id)
+            elif results:
+                error = await results.error(error)
             self._recorder.failed(task.id, action.call, error)
             report(Failed(action.call, error))
 
@@ -119,6 +127,7 @@ class Calls:
         trace: Mapping[str, str],
         report: OnResult,
         room: Claim,
+        results: ResultScreen | None,
         refused: str = "",
     ) -> None:
         """`refused` is an exchanged token that the agent has just refused, in which case this is the second try."""
@@ -128,6 +137,8 @@ class Calls:
             raise CircuitOpen("its last calls have all failed, so it is being left alone for a moment")
         record, request = self._registry.get(action.agent_id), action.request
         assert record is not None
+        if results:
+            request = results.with_whole_history(request)
         call.headers = headers = await self._conversations.headers(record, task, action)
         if record.settings.identity or record.settings.forward_headers:
             about_caller = await self._about_caller(record, task, action)
@@ -142,7 +153,7 @@ class Calls:
         if action.is_repeat and action.target.binding != GRPC:  # A balancer may tie each connection to one replica.
             headers["connection"] = "close"
         if not action.target.url:
-            call.earlier_turns = partial(earlier_turns, self._database, self._snapshots, task, action.agent_id)
+            call.earlier_turns = partial(self._earlier_turns, task, record)
             call.memory = self._conversations.memory(task, record)
         elif record.settings.capture_seconds:
             self._recorder.start(task.id, record, action, call)
@@ -165,18 +176,25 @@ class Calls:
             except CredentialRefused:
                 if refused or not user_token:
                     raise
-                await self._call_agent(action, task, trace, report, room, user_token)
+                await self._call_agent(action, task, trace, report, room, results, user_token)
                 return
             if call.cookies:
                 await self._conversations.keep_cookies(task, action, call.cookies)
             if action.omits_context:
                 await self._conversations.note_context_refused(record.id)
+            if results:
+                passing, streamed = results.pass_on(streamed, stream, call), None
+                await passing
             while streamed:
                 if pause := report(Received(action.call, streamed.event, call.activated, call.repairs)):
                     await pause
                 del streamed  # It may be large, and the next long in coming.
                 streamed = await anext(stream, None)
         report(Ended(action.call))
+
+    async def _earlier_turns(self, task: TaskRecord, record: AgentRecord, most: int) -> list[Message]:
+        turns = await earlier_turns(self._database, self._snapshots, task, record.id, most)
+        return await self._screening.earlier_turns(turns, task, record.name)
 
     async def _about_caller(self, record: AgentRecord, task: TaskRecord, action: CallAgent) -> dict[str, str]:
         forwarded = (

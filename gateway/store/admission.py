@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, update
 
 from a2a_wire.documents import weigh
-from a2a_wire.errors import A2AError, InvalidParams, RateLimited, TaskNotFound, Unavailable
+from a2a_wire.errors import A2AError, RateLimited, TaskNotFound, Unavailable
 from foundation import audit
 from foundation.content.columns import ContentHash, cipher_of
 from foundation.database import Database
@@ -137,7 +137,7 @@ class Admissions:
     ) -> StoredMessage | Exception:
         new, attachments = admission.new, admission.attachments
         if attachments and (missing := files.first_missing(connection, attachments)):
-            return InvalidParams(f"You have no file {missing}. An unused upload expires, so upload the file again.")
+            return files.no_such_upload(missing)
         result = self._open(connection, new, places) if new else self._follow_up(connection, admission)
         if attachments and isinstance(result, StoredMessage):
             files.attach(connection, result.task_id, attachments)

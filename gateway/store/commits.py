@@ -16,7 +16,7 @@ from gateway.machine.admission import must_queue, refuse_reservation
 from gateway.machine.agents import AgentInfo
 from gateway.machine.effects import Effects, QueueEntry
 from gateway.machine.records import Command, TaskRecord
-from gateway.store import accounts, backends, inbox, journal, queue, reading_nodes, task_secrets, trees
+from gateway.store import accounts, backends, decisions, inbox, journal, queue, reading_nodes, task_secrets, trees
 from gateway.store.alerts import TaskAlerts
 from gateway.store.capacity import AgentSlots, SlotAnswer
 from gateway.store.tables import commands, contexts, events, files, task_locks, tasks
@@ -126,6 +126,8 @@ class Commits:
                 learnt.append({**owner, "remote": remote.encode()})
             if effects.homes or effects.results:
                 backends.write(self._database, connection, task, effects)
+            if effects.decisions:
+                decisions.write(connection, task, effects.decisions)
             for file in effects.files:
                 relayed.append({"task_id": task.id, **file._asdict(), "url": file.url.encode()})
             if effects.entries and effects.entries[0].seq == 1:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select
 
+from a2a_wire.errors import InvalidParams
 from gateway.blobs import rows as blob_rows
 from gateway.blobs.tables import ties
 from gateway.machine.effects import RelayedFile
@@ -38,6 +39,10 @@ def first_missing(connection: Connection, attachments: Attachments) -> str | Non
     """An upload that the caller does not have. Those that it has are safe from the sweep until the commit."""
     found = blob_rows.lock_owned(connection, attachments.caller_id, attachments.uploads)
     return min(set(attachments.uploads).difference(found), default=None)
+
+
+def no_such_upload(key: str) -> InvalidParams:
+    return InvalidParams(f"You have no file {key}. An unused upload expires, so upload the file again.")
 
 
 def attach(connection: Connection, task_id: str, attachments: Attachments) -> None:

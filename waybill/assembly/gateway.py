@@ -59,6 +59,8 @@ async def open_gateway(
         tracer=tracer,
     )
     reloader.register("limits", apply=lambda _: gateway.limits_changed())
+    gateway.set_policies(settings.policies)
+    reloader.register("policies", apply=lambda wanted: gateway.set_policies(wanted.policies))
     trust.revocations.subscribe(gateway.feed.revoke)
     trust.revoker.include(gateway.maintenance.cancel_tasks_of_key)
     trust.erasure.include(gateway.maintenance.erase_caller)

@@ -66,7 +66,7 @@ def list_tasks(
 @app.command()
 def show(task_id: TaskIdArgument, save: SaveOption = None, as_json: JsonOption = False) -> None:
     """Show a task: its state, its conversation and its answer."""
-    from a2a_wire.types import Message, Role, Task
+    from a2a_wire.types import Message, Part, Role, Task
     from gateway.answer import answer_of, read_conversation
     from waybill.cli.event_printer import EventPrinter, describe
     from waybill.cli.files import saver
@@ -105,6 +105,11 @@ def show(task_id: TaskIdArgument, save: SaveOption = None, as_json: JsonOption =
             say("\n".join(describe(part).rstrip() for part in Message.model_validate(found["pending"]).parts))
             for metadata in filter(None, [found["pending"].get("metadata"), found["pendingMetadata"]]):
                 say(f"metadata: {json.dumps(metadata, ensure_ascii=False)}")
+        if held := found.get("pendingResult"):
+            say("\nOnce approved, the caller is shown", bold=True)
+            say(" ".join(describe(Part.model_validate(part)) for each in held for part in each["parts"]))
+        for decision in found.get("decisions", ()):
+            print_fields({"policy": "{policy}: {action} on {phase} for {agent}. {reason}".format_map(decision)})
     answer = answer_of(task)
     if not as_json:
         for earlier in answer.earlier:

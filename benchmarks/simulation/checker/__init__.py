@@ -11,6 +11,7 @@ from benchmarks.simulation.checker import (
     endings,
     messages,
     money,
+    policies,
     queues,
     stopping,
     tokens,
@@ -48,6 +49,7 @@ RULES: dict[str, tuple[Callable[[Story], Iterable[str]], ...]] = {
     ),
     "queues": (queues.last_as_long_as_allowed, queues.keep_order, queues.keep_places, queues.keep_moving),
     "tokens": (tokens.waits_only_for_a_token, tokens.do_not_fail_tasks, tokens.renewals_resume),
+    "policies": (policies.stop_secrets, policies.stop_results, policies.are_audited_once),
     "held back": (admission.approval_comes_first, admission.pauses_hold),
     "ends or waits": (endings.comes,),
 }

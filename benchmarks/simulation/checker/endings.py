@@ -199,6 +199,11 @@ def _parent_ended(story: Story) -> bool:
     return any(each.task.state != "completed" or not each.leg.agent for each in ended)
 
 
+def _denied_by_policy(phase: str) -> Callable[[Story], bool]:
+    wanted = {"phase": phase, "action": "deny"}.items()
+    return lambda story: any(wanted <= each.items() and each["agent"] == story.leg.agent for each in story.decisions)
+
+
 _CAUSES: dict[tuple[str, str], Callable[[Story], bool]] = {
     ("completed", ""): _completed,
     ("failed", ""): _by_agent_or("finish"),
@@ -216,6 +221,8 @@ _CAUSES: dict[tuple[str, str], Callable[[Story], bool]] = {
     ("failed", "contract"): lambda story: story.task.has_schema and not _result_matches(story),
     ("failed", "limit"): _too_large_or_too_many,
     ("failed", "internal_error"): lambda story: story.had_mishap("damage") or story.leg.has_fault("gateway_bug"),
+    ("failed", "policy"): _denied_by_policy("result"),
+    ("rejected", "policy"): _denied_by_policy("send"),
     ("rejected", "loop"): lambda story: bool(story.parent),
     ("rejected", "depth"): lambda story: bool(story.parent) and not story.sends,
     ("rejected", "budget"): _has_budget,

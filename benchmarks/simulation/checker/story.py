@@ -66,6 +66,8 @@ class Story:
     def __init__(self, task: TaskEvidence, evidence: Evidence, stories: dict[str, "Story"]) -> None:
         self.task, self.limits, self.agents, self.everyone = task, evidence.limits, evidence.agents, stories
         self.progress: Json = json.loads(task.progress)
+        self.decisions: list[Json] = self.progress.get("decisions", [])
+        self.on_result = evidence.on_result
         self.events = [_read_event(*stored) for stored in task.journal]
         self.statuses = [event for event in self.events if event.state]
         self.legs = _read_legs(task, self.progress)

@@ -1,0 +1,1 @@
+"""Content policies: what may go to an agent, and what may come back."""

@@ -1,0 +1,104 @@
+"""`Policies`: the policies in force, for whoever has content to check, and the record of what they have decided."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from foundation.api import ApiModel
+from foundation.audit import Audit, AuditQuery
+from foundation.callers import Caller
+from foundation.egress import read_url
+from foundation.outbound import Outbound
+from gateway.machine.records import PolicyAction
+from gateway.policies.settings import Phase, PolicySettings
+from gateway.store.decisions import AUDIT_ACTION
+
+if TYPE_CHECKING:
+    from gateway.policies.inspection import Inspection
+    from gateway.policies.rules import Rules
+
+
+class RecentDecision(ApiModel):
+    at: datetime
+    task_id: str
+    caller_label: str | None
+    agent: str
+    policy: str
+    phase: Phase
+    action: PolicyAction
+    reason: str
+
+
+class RecentDecisions(ApiModel):
+    decisions: list[RecentDecision]
+    next: str | None
+    """The cursor of the next page."""
+
+
+class Policies:
+    """The modules that scan, and RE2 with them, are imported once a policy is set."""
+
+    def __init__(self, outbound: Outbound, audit: Audit) -> None:
+        self._outbound = outbound
+        self._http = outbound.client()
+        self._audit = audit
+        self._rules: dict[tuple[str, Phase], Rules | None] = {}
+        self.settings: Mapping[str, PolicySettings] = {}
+
+    def configure(self, settings: Mapping[str, PolicySettings]) -> None:
+        """At the start and at each reload. An admin has set each URL, so it may be private, as an agent's may."""
+        hosts = tuple(read_url(policy.url).host or "" for policy in settings.values() if policy.url)
+        self.settings, self._rules, self._http = settings, {}, self._outbound.client(trusted_host=hosts)
+
+    def rules(self, agent_name: str, phase: Phase) -> "Rules | None":
+        """`None` if no policy covers the agent in this phase."""
+        if not self.settings:
+            return None
+        if (agent_name, phase) not in self._rules:
+            from gateway.policies.rules import Rules
+
+            covering = {name: policy for name, policy in self.settings.items() if policy.covers(agent_name, phase)}
+            self._rules[agent_name, phase] = Rules(covering, agent_name, phase) if covering else None
+        return self._rules[agent_name, phase]
+
+    def screens_results(self, agent_name: str) -> bool:
+        """Whether a policy may change or hold back what the agent says."""
+        rules = self.rules(agent_name, "result")
+        return rules is not None and not rules.changes_nothing
+
+    def inspect(self, rules: "Rules", caller: Caller, task_id: str) -> "Inspection":
+        from gateway.policies.inspection import Inspection
+
+        return Inspection(rules, self._http, caller, task_id)
+
+    def redact(self, agent_name: str, phase: Phase, text: str) -> str:
+        """The text without what the agent's detectors and patterns would redact, deny or hold.
+
+        It is for a copy of content that is whole, since a match may be split over a stream's frames.
+        No `url` is asked, and no decision is recorded.
+        """
+        if (rules := self.rules(agent_name, phase)) is None:
+            return text
+        from gateway.policies.scan import Scan
+
+        return Scan(rules, can_hold=False).text(text)
+
+    async def recent(
+        self,
+        *,
+        agent: str | None = None,
+        action: PolicyAction | None = None,
+        limit: int = 100,
+        cursor: int | None = None,
+    ) -> RecentDecisions:
+        """Newest first, from the audit log. It is for admins: its caller checks that."""
+        query = AuditQuery(action=AUDIT_ACTION, target=agent, outcome=action, limit=limit, cursor=cursor)
+        page = await self._audit.query(query)
+        decisions = [
+            RecentDecision.model_validate(
+                {"at": each.at, "callerLabel": each.caller_label, "agent": each.target, "action": each.outcome}
+                | each.facts
+            )
+            for each in page.entries
+        ]
+        return RecentDecisions(decisions=decisions, next=page.next)

@@ -1,0 +1,108 @@
+"""Policies on what comes back, through a real server."""
+
+import json
+
+import pytest
+
+from tests.policies.planting import CUT_CARD, STREAM, decisions, is_stored, new_card, reason_of
+from tests.support.scripted_agent import CUT, Error, Head, Hold, chunk, message, status, task
+from tests.support.server import state_of, text_of, user_message
+from tests.support.waiting import wait_for
+
+WAYS = {
+    "appended": lambda text, number: chunk(text, append=number > 0),
+    "fresh-ids": lambda text, number: chunk(text, artifact_id=f"token-{number}"),
+    "statuses": lambda text, number: status(
+        "working", status={"state": "TASK_STATE_WORKING", **message(text, f"m{number}")}
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_match_in_chunks_is_caught_and_the_stream_still_streams(gateway, scripted_agent, under, way):
+    card, hold = new_card(), Hold()
+    first, *rest = (WAYS[way](text, number) for number, text in enumerate(["Hello, ", card[:3], card[3:], "!"]))
+    scripted_agent.on(STREAM, task("working"), first, rest[0], hold, *rest[1:], status("completed"))
+    events = gateway.stream(under("redact"), "Go.")
+    opening = next(events).data["task"]
+    assert "Hello, " in json.dumps(next(events).data)
+    hold.release()
+    assert card[3:] not in json.dumps(list(events))
+    shown = gateway.api("GET", f"/tasks/{opening['id']}")
+    assert shown["answer"]["text"].replace("\n", "") == f"Hello, {CUT_CARD}!"
+    assert decisions(gateway, opening) == [("result", "redact")]
+    assert not is_stored(gateway, card)
+
+
+def test_half_a_match_is_not_journalled_when_the_stream_breaks_or_a_poll_sees_it(gateway, scripted_agent, under):
+    card = new_card()
+    half = task("working", artifact=["It is ", card[:12]])
+    scripted_agent.on(STREAM, task("working"), chunk("It is "), chunk(card[:12], append=True), CUT)
+    scripted_agent.on("GetTask", half).on("GetTask", task("completed", artifact=["It is ", card[:12], card[12:]]))
+    assert text_of(gateway.send(under("redact"), "Go.")) == f"It is {CUT_CARD}"
+    assert not is_stored(gateway, card[:12])
+
+
+def test_a_capture_of_the_wire_holds_no_match(gateway, scripted_agent, under):
+    card = new_card()
+    scripted_agent.on(STREAM, task("working"), chunk(card[:3]), chunk(card[3:], append=True), status("completed"))
+    done = gateway.send(under("redact", captureSeconds=60), card)
+    assert CUT_CARD in json.dumps(wait_for(lambda: gateway.api("GET", f"/tasks/{done['id']}/wire")["exchanges"]))
+    assert not is_stored(gateway, card)
+
+
+def test_a_direct_reply_stays_a_message(gateway, scripted_agent, under):
+    card = new_card()
+    scripted_agent.on(STREAM, message(card[:3], "reply"), message(card[3:], "reply"))
+    assert gateway.send(under("redact"), "Go.")["parts"] == [{"text": CUT_CARD}]
+    assert not is_stored(gateway, card)
+
+
+@pytest.mark.parametrize("policy", ["redact", "hold"])
+def test_an_error_is_redacted_and_an_unreadable_reply_is_not_quoted(gateway, scripted_agent, under, policy):
+    name, card = under(policy), new_card()
+    scripted_agent.on(STREAM, Error(-32603, f"Bad card {card}", [{"@type": "x", "card": card}]))
+    scripted_agent.on(STREAM, Head(200, {"content-type": "application/json"}), f"<p>{card}".encode())
+    assert CUT_CARD in gateway.rpc(name, "SendMessage", {"message": user_message("Go.")})["error"]["message"]
+    assert reason_of(gateway.send(name, "Go.")) == "invalid_agent_response"
+    assert not is_stored(gateway, card)
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_denied_result_fails_the_task_and_stops_the_agent(gateway, scripted_agent, under, at_once):
+    card = new_card()
+    events = [task("working", artifact=f"{card}, ")] if at_once else [task("working"), chunk(f"{card}, ")]
+    scripted_agent.on(STREAM, *events, Hold()).on("CancelTask", task("canceled", artifact=card))
+    denied = gateway.send(under("deny"), "Go.")
+    assert (state_of(denied), reason_of(denied)) == ("failed", "policy")
+    scripted_agent.wait_for_call("CancelTask")
+    assert not is_stored(gateway, card)
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_a_held_result_is_shown_to_its_caller_only_once_it_is_approved(gateway, scripted_agent, under, direct):
+    name, card, key, approver = under("hold"), new_card(), gateway.key(), gateway.key(role="approver")
+    events = [task("working"), chunk(card[:3]), chunk(card[3:], append=True), status("completed")]
+    scripted_agent.on(STREAM, *([message(card)] if direct else events))
+    held = gateway.send(name, "Go.", key=key)
+    path = f"/tasks/{held['id']}"
+    assert state_of(held) == "auth-required"
+    assert card[3:] not in json.dumps([gateway.api("GET", path + more, key=key) for more in ("", "/export")])
+    assert card[3:] in json.dumps(gateway.api("GET", path, key=approver)["pendingResult"])
+    if direct:
+        shown = gateway.cli("tasks", "show", held["id"]).stdout
+        assert f"the caller is shown\n{card}" in shown
+        assert f"hold: hold on result for {name}. Found: card_number." in shown
+    assert gateway.request("POST", f"/api/v1{path}/approve", key=approver).is_success
+    gateway.wait_for_state(name, held["id"], "completed", key=key)
+    assert gateway.api("GET", path, key=key)["answer"]["text"] == card
+
+
+@pytest.mark.parametrize(("policy", "served"), [("redact", 200), ("deny", 403)])
+def test_a_relayed_file_is_read_as_it_is_downloaded(gateway, scripted_agent, under, policy, served):
+    card, artifacts = new_card(), [{"artifactId": "file", "parts": [{"url": f"{scripted_agent.url}/cards.csv"}]}]
+    scripted_agent.on(STREAM, task("completed", artifacts=artifacts)).on("GET /cards.csv", Head(), card.encode())
+    done = gateway.send(under(policy), "Go.")
+    response = gateway.request("GET", done["artifacts"][0]["parts"][0]["url"], headers={"Range": "bytes=4-"})
+    assert (response.status_code, response.text == CUT_CARD) == (served, served == 200)
+    assert decisions(gateway, done) == [("result", policy)]
