@@ -11,6 +11,8 @@ from tests.support.programs import missing  # noqa: E402
 from tests.support.scripted_agent import ScriptedAgent  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
+Server.forks = True
+
 
 @pytest.fixture(scope="session")
 def anyio_backend():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import httpx2
 
+from tests.support.forked import ForkedProcess
 from tests.support.loopback import free_port
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -78,6 +79,9 @@ class Server:
     every server gets the same admin and secret keys, so several are nodes of one gateway.
     """
 
+    forks = False
+    """Whether it may start as a fork, which is quicker. Benchmarks measure a start from nothing."""
+
     def __init__(self, folder, *, database=None, config="", env=None, args=(), grpc=False, verify=True):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -113,15 +117,16 @@ class Server:
     # The process
 
     def start(self, *, wait=True):
-        with (self.folder / "server.log").open("a") as log:
-            self.process = subprocess.Popen(
-                [*WAYBILL, "serve", *self.args],
-                cwd=self.folder,
-                env=clean_environment(**self.env),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        arguments, log = ["serve", *self.args], self.folder / "server.log"
+        options = {"cwd": self.folder, "env": clean_environment(**self.env)}
+        # Other variables may be read on import, and workers are started by multiprocessing themselves.
+        is_plain = all(name.startswith("WAYBILL_") for name in self.env) and "--workers" not in self.args
+        with log.open("a") as output:
+            if self.forks and is_plain:
+                self.process = ForkedProcess(arguments, log=log, **options)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+                self.process = subprocess.Popen([*WAYBILL, *arguments], **streams, **options)
         return self.wait_until_ready() if wait else self
 
     def wait_until_ready(self):
