@@ -46,7 +46,7 @@ def _run(arguments, cwd, env, log):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    with open(log, "a") as output:
+    with log.open("a") as output:
         for stream in sys.stdout, sys.stderr:
             os.dup2(output.fileno(), stream.fileno())
     sys.argv = ["waybill", *arguments]
