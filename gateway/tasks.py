@@ -68,6 +68,11 @@ class Tasks:
         is_allowed = self._registry.authorize(caller, Access.READ_OWN, agent) if agent else caller.agents is None
         return is_allowed and task.caller_id == caller.id
 
+    def approves(self, caller: Caller, task: TaskRecord, agent_id: str) -> bool:
+        """Whether the caller is among those who see the task while it is held on its way to this agent."""
+        agent = self._registry.get(agent_id)
+        return agent is not None and self._registry.authorize(caller, Access.DECIDE, agent, payer=task.workspace)
+
     def agents_of(self, caller: Caller) -> list[str] | None:
         if caller.agents is None:
             return None

@@ -1,10 +1,12 @@
 """/api/v1/agents."""
 
 from datetime import datetime
+from functools import partial
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
+from pydantic.alias_generators import to_camel
 from starlette.responses import Response
 
 from foundation.api import ADMINS, CALLERS, PUBLISHERS, ApiModel, Endpoint, Line, Problem
@@ -22,7 +24,7 @@ from registry.registrar import Registrar
 from registry.settings import ADDRESS_SETTINGS, AgentOptions, CheckedAgentName, Weight
 from registry.status import StatusStore
 from registry.store import AgentStore
-from registry.views import AgentView, MatchView, Views
+from registry.views import AgentView, MatchView, Views, shown_settings
 
 AGENT = "/api/v1/agents/{name}"
 _PROBE_SECONDS = 3
@@ -30,6 +32,11 @@ _PROBE_SECONDS = 3
 
 class NewAgent(AgentSettings):
     name: CheckedAgentName | None = None
+
+
+class AgentChange(AgentOptions):
+    if_settings: Annotated[dict[Line, Any], Field(max_length=64)] = Field(default={})
+    """Some of the agent's `settings` as you read them. If any is different by now, nothing is changed (409)."""
 
 
 class AgentQuery(AgentFilters):
@@ -45,7 +52,7 @@ class AgentPage(ApiModel):
 
 class Approval(ApiModel):
     version: int | None = None
-    """The held version that was looked at. If another is held by now, nothing is approved."""
+    """The held version that was looked at. If another is held by now, nothing is decided."""
 
 
 class WeightChange(ApiModel):
@@ -57,7 +64,7 @@ class VersionView(ApiModel):
     version: int
     seen_at: datetime
     state: str
-    """`serving`, `held`, `replaced`, or `unapproved` for one that was held and never served."""
+    """`serving`, `held`, `refused`, `replaced`, or `unapproved` for one that was held and never served."""
     changes: list[Difference]
     """From the version that served before it."""
 
@@ -109,6 +116,8 @@ class AgentApi:
             Endpoint("POST", AGENT + "/weights", self.set_weights, PUBLISHERS),
             Endpoint("POST", AGENT + "/refresh", self.refresh, PUBLISHERS),
             Endpoint("POST", AGENT + "/approve", self.approve, ADMINS),
+            Endpoint("POST", AGENT + "/refuse", self.refuse, ADMINS),
+            Endpoint("POST", AGENT + "/reconsider", self.reconsider, ADMINS),
             Endpoint("GET", AGENT + "/versions", self.versions, PUBLISHERS),
             Endpoint("GET", AGENT + "/versions/{version}", self.original, PUBLISHERS),
         ]
@@ -148,9 +157,12 @@ class AgentApi:
         """Shows an agent."""
         return await self._views.one(caller, visible(self._registry, caller, name))
 
-    async def change(self, caller: Caller, name: str, body: AgentOptions) -> AgentView:
+    async def change(self, caller: Caller, name: str, body: AgentChange) -> AgentView:
         """Changes the settings that are given, and leaves the rest."""
-        record = await self._registrar.change(caller, managed(self._registry, caller, name), body)
+        record, check = managed(self._registry, caller, name), partial(_check_unchanged, body.if_settings)
+        check(record)
+        given = {name: getattr(body, name) for name in body.model_fields_set - {"if_settings"}}
+        record = await self._registrar.change(caller, record, AgentOptions.model_construct(**given), check)
         moved = not body.model_fields_set.isdisjoint(ADDRESS_SETTINGS | BOUND_SETTINGS)
         return await (self._probed(caller, record) if moved else self._views.one(caller, record))
 
@@ -179,10 +191,22 @@ class AgentApi:
         record = await self._registrar.approve(caller, managed(self._registry, caller, name), body.version)
         return await self._probed(caller, record)
 
+    async def refuse(self, caller: Caller, name: str, body: Approval) -> AgentView:
+        """Refuses the card that is held. The one that serves goes on serving."""
+        record = await self._registrar.refuse(caller, managed(self._registry, caller, name), body.version)
+        return await self._views.one(caller, record)
+
+    async def reconsider(self, caller: Caller, name: str) -> AgentView:
+        """Takes a refusal back, so that the card is held again."""
+        record = await self._registrar.reconsider(caller, managed(self._registry, caller, name))
+        return await self._views.one(caller, record)
+
     async def versions(self, caller: Caller, name: str) -> VersionList:
         """Lists the versions of an agent's card, newest first, each with what changed."""
         record = managed(self._registry, caller, name)
-        states = {record.version: "serving"} | ({record.held.version: "held"} if record.held else {})
+        states = {record.version: "serving"}
+        if record.unserved:
+            states[record.unserved.version] = "held" if record.held else "refused"
         views, before = [], None
         for each in await self._store.versions(record.id):
             state = states.get(each.version, "replaced" if each.served else "unapproved")
@@ -203,6 +227,17 @@ class AgentApi:
         if self._prober and record.has_card:
             await self._prober.probe(record, _PROBE_SECONDS, thorough=True)
         return await self._views.one(caller, record)
+
+
+def _check_unchanged(expected: dict[str, Any], record: AgentRecord) -> None:
+    shown = shown_settings(record)
+    read = {name if name in shown else to_camel(name): value for name, value in expected.items()}
+    if unknown := read.keys() - shown.keys():
+        raise Problem(400, f"ifSettings: {min(unknown)[:64]!r} is not among an agent's settings.")
+    if changed := sorted(name for name, value in read.items() if shown[name] != value):
+        listed = ", ".join(f"`{name}`" for name in changed)
+        detail = f"Somebody has changed {listed} since you read it, so nothing was saved. Look at it, and try again."
+        raise Problem(409, detail, changed=changed)
 
 
 def _is_number(text: str) -> bool:

@@ -35,20 +35,25 @@ def blank_card(name: str) -> AgentCard:
 def with_card(record: AgentRecord, checked_card: CheckedCard, *, approved: bool = False) -> AgentRecord:
     """The record with this card serving, or held for approval. With `approved`, it is never held."""
     if record.has_card and _comparable(checked_card) == _comparable(record.checked_card):
-        return record.replace(held=None)
+        return record.replace(held=None, refused=None)
     reasons = () if approved or not record.has_card else tuple(reasons_to_hold(record, checked_card))
-    seen = record.held if record.held and _comparable(checked_card) == _comparable(record.held.checked_card) else None
+    last = record.unserved
+    seen = last if last and _comparable(checked_card) == _comparable(last.checked_card) else None
+    if seen and record.refused and record.has_card and not approved:
+        return record
     version = seen.version if seen else record.last_version + 1
     held = seen or HeldCard(version=version, reasons=reasons, checked_card=checked_card)
-    record = record.replace(last_version=version, held=held)
+    record = record.replace(last_version=version, held=held, refused=None)
     return record if reasons else with_held_card_serving(record, held)
 
 
 def with_held_card_serving(record: AgentRecord, held: HeldCard) -> AgentRecord:
-    return record.replace(**dict(held.checked_card), version=held.version, held=None)
+    return record.replace(**dict(held.checked_card), version=held.version, held=None, refused=None)
 
 
 def reasons_to_hold(old: AgentRecord, new: CheckedCard) -> Iterator[str]:
+    if old.settings.hold_cards:
+        yield "a change, since every change of this agent's card is held"
     known = {origin_of(each.url) for each in old.card.supported_interfaces}
     if moved := sorted({origin_of(each.url) for each in new.card.supported_interfaces} - known):
         yield f"a new endpoint host: {', '.join(moved[:5])}"

@@ -87,8 +87,11 @@ class ConformanceRuns:
         record = managed(self._registry, caller, name)
         if record.settings.local or not record.has_card:
             raise Problem(409, f"{name} has no A2A endpoint to test. `waybill agents show {name}` says what it has.")
-        if record.held:
-            raise Problem(409, "The suite would judge the card that is held, not the one serving. Approve it first.")
+        if record.unserved:
+            state = "held" if record.held else "refused"
+            raise Problem(
+                409, f"The suite would judge the card that is {state}, not the one serving. Approve it first."
+            )
         started_at = await self._store.claim(record.id, _abandoned_before())
         if started_at is None:  # Messages to an agent may cost money, so there is one run at a time across all nodes.
             raise Problem(409, f"The suite is already running on {record.name}. Wait for its result.")

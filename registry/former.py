@@ -92,4 +92,4 @@ def _confirmed_urls(record: AgentRecord) -> set[str]:
     if not record.has_card:
         return set()
     urls = set(_urls(record.card))
-    return urls.intersection(_urls(record.held.checked_card.card)) if record.held else urls
+    return urls.intersection(_urls(record.unserved.checked_card.card)) if record.unserved else urls

@@ -27,6 +27,7 @@ _CHANGEABLE_BY_API = {
             "idempotent",
             "own_contexts",
             "approval",
+            "hold_cards",
             "pinned",
             "max_tasks",
             "queue_seconds",
@@ -86,6 +87,15 @@ def check_agent_limit(publisher: Caller, registered: Iterable[AgentRecord]) -> N
         raise Problem(403, f"A publisher may have {PUBLISHER_AGENTS:,} agents. Remove one first, or ask an admin.")
 
 
+def may_change(caller: Caller, record: AgentRecord, name: str) -> bool:
+    """Whether a caller who manages the agent may give this setting any other value."""
+    try:
+        _check_change(caller, record, {name})
+    except Problem:
+        return False
+    return caller.is_admin or name not in _ADMINS_ONLY
+
+
 def check_removal(record: AgentRecord) -> None:
     if record.source != "api" and not record.retired:
         raise Problem(409, f"{_declared(record)}, and would come back. Disable it instead, or take it out there.")
@@ -101,9 +111,9 @@ def changed(caller: Caller, record: AgentRecord, options: AgentOptions) -> Agent
     settings = _settings(dict(record.settings) | given)
     if "workspace" in differing and not (settings.workspace or caller.is_admin):
         raise Problem(403, f"Only an admin may take {record.name} out of its workspace, which opens it to others.")
-    if settings.auth and "auth" not in given and not _origins(settings) <= _origins(record.settings):
+    if settings.auth and "auth" not in given and not origins_of(settings) <= origins_of(record.settings):
         raise Problem(400, "A credential goes only where it was given for. Give `auth` again with this, or as null.")
-    if settings.headers and "headers" not in given and not _origins(settings) <= _origins(record.settings):
+    if settings.headers and "headers" not in given and not origins_of(settings) <= origins_of(record.settings):
         raise Problem(400, "Headers go only where they were given for. Give `headers` again with this, or as {}.")
 
     if caller.is_admin and (record.publisher or settings.workspace or record.source != "api"):
@@ -156,7 +166,8 @@ def _settings(fields: dict[str, Any]) -> AgentSettings:
         raise Problem.invalid(error) from None
 
 
-def _origins(settings: AgentSettings) -> set[str]:
+def origins_of(settings: AgentSettings) -> set[str]:
+    """Where these settings let a credential and headers go."""
     return {
         origin_of(address) for address in (*settings.addresses, settings.endpoint, *settings.auth_origins) if address
     }

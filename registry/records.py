@@ -55,6 +55,14 @@ class HeldCard(FrozenModel):
     checked_card: CheckedCard = Field(validation_alias="edition", serialization_alias="edition")
 
 
+class CardVerdict(FrozenModel):
+    """What an admin made of a held card."""
+
+    version: int
+    outcome: Literal["approved", "refused"]
+    by: str
+
+
 class CredentialBinding(FrozenModel):
     """A credential, and the only origins that it goes to. Both are fixed when it is given: no card moves them."""
 
@@ -144,6 +152,10 @@ class AgentRecord(FrozenModel):
     problems: tuple[SpecViolation, ...] = ()
     signature: Signature = Signature()
     held: HeldCard | None = None
+    refused: HeldCard | None = None
+    """The card that the agent publishes now, if an admin has refused it. It is not held again."""
+    verdict: CardVerdict | None = None
+    """The latest."""
     conformance: ConformanceResult | None = None
     refuses_context_in: int = 0
     """The version of the card under which the agent refused a context id that it had not made itself."""
@@ -154,6 +166,11 @@ class AgentRecord(FrozenModel):
     @property
     def has_card(self) -> bool:
         return self.version > 0
+
+    @property
+    def unserved(self) -> HeldCard | None:
+        """The card that the agent publishes now, if that is not the one that serves."""
+        return self.held or self.refused
 
     @property
     def trusted_hosts(self) -> tuple[str, ...]:

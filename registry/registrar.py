@@ -2,8 +2,8 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 from foundation.api import Problem
 from foundation.audit import Audit
@@ -16,7 +16,7 @@ from registry.credentials import BOUND_SETTINGS, bound
 from registry.directory import Registry
 from registry.discovery import NoCard
 from registry.names import names_for
-from registry.records import AgentRecord, AgentSettings, CheckedCard
+from registry.records import AgentRecord, AgentSettings, CardVerdict, CheckedCard, HeldCard
 from registry.settings import AgentOptions
 from registry.sources import CardSources, LoadedCard
 from registry.status import StatusStore
@@ -90,8 +90,17 @@ class Registrar:
                 return record
         raise _taken(record.name)
 
-    async def change(self, caller: Caller, record: AgentRecord, options: AgentOptions) -> AgentRecord:
-        """Applies the options. A new source's card is loaded first; a publisher's may be held for approval."""
+    async def change(
+        self,
+        caller: Caller,
+        record: AgentRecord,
+        options: AgentOptions,
+        check: Callable[[AgentRecord], None] = lambda _: None,
+    ) -> AgentRecord:
+        """Applies the options. A new source's card is loaded first; a publisher's may be held for approval.
+
+        `check` is given the stored record in the transaction that changes it, and may raise a `Problem`.
+        """
         policy.check_options(caller, options)
         await self._workspaces.check_exists(options.workspace)
         given = options.model_fields_set
@@ -103,6 +112,7 @@ class Registrar:
 
         def change(current: AgentRecord) -> AgentRecord:
             _check_same_source(record, current)
+            check(current)
             after = policy.changed(caller, current, options)
             after = bound(after, loaded.checked_card.card if loaded else after.card, given)
             return with_card(after, loaded.checked_card, approved=caller.is_admin) if loaded else after
@@ -167,15 +177,35 @@ class Registrar:
         """Lets the held card serve. `version` makes sure that it is the one that the admin looked at."""
 
         def change(current: AgentRecord) -> AgentRecord:
-            if current.removed or current.held is None:
-                raise Problem(409, f"{current.name} has no card waiting for approval.")
-            if version not in (None, current.held.version):
-                raise Problem(409, f"The card that is held is now version {current.held.version}. Look at that one.")
-            _check_signature(current.settings, current.held.checked_card)
-            return with_held_card_serving(current, current.held)
+            held = _held(current, version)
+            _check_signature(current.settings, held.checked_card)
+            return with_held_card_serving(current, held).replace(verdict=_verdict(caller, "approved", held))
 
         _, after = await self._registry.update(record.id, change)
         self._record_audit(caller, "agent.approve", after, version=after.version)
+        return after
+
+    async def refuse(self, caller: Caller, record: AgentRecord, version: int | None) -> AgentRecord:
+        """Keeps the card that serves. The held one is not held again while the agent goes on publishing it."""
+
+        def change(current: AgentRecord) -> AgentRecord:
+            held = _held(current, version)
+            return current.replace(held=None, refused=held, verdict=_verdict(caller, "refused", held))
+
+        _, after = await self._registry.update(record.id, change)
+        self._record_audit(caller, "agent.refuse", after, version=after.last_version)
+        return after
+
+    async def reconsider(self, caller: Caller, record: AgentRecord) -> AgentRecord:
+        """Holds the refused card again."""
+
+        def change(current: AgentRecord) -> AgentRecord:
+            if current.removed or current.refused is None:
+                raise Problem(409, f"{current.name} has no refused card.")
+            return current.replace(held=current.refused, refused=None)
+
+        _, after = await self._registry.update(record.id, change)
+        self._record_audit(caller, "agent.hold", after, version=after.last_version)
         return after
 
     async def remove(self, caller: Caller | None, record: AgentRecord) -> None:
@@ -220,6 +250,23 @@ def _with_loaded_card(record: AgentRecord, loaded: LoadedCard) -> AgentRecord:
     if not record.held:
         _check_signature(record.settings, record.checked_card)
     return record
+
+
+def _held(record: AgentRecord, version: int | None) -> HeldCard:
+    """The card to decide on. Whoever comes second is told who was first."""
+    held, verdict = record.held, record.verdict
+    if held and not record.removed and version in (None, held.version):
+        return held
+    if verdict and version in (None, verdict.version):
+        said = f"{verdict.by} has {verdict.outcome} version {verdict.version}"
+        raise Problem(409, f"{record.name} has no such card waiting for approval: {said}.")
+    if held:
+        raise Problem(409, f"The card that is held is now version {held.version}. Look at that one.")
+    raise Problem(409, f"{record.name} has no card waiting for approval.")
+
+
+def _verdict(caller: Caller, outcome: Literal["approved", "refused"], held: HeldCard) -> CardVerdict:
+    return CardVerdict(version=held.version, outcome=outcome, by=caller.label)
 
 
 def _taken(name: str) -> Problem:

@@ -154,6 +154,8 @@ class AgentOptions(FrozenModel):
     own_contexts: bool = False
     """The agent is sent no context id that it has not made itself."""
     approval: bool = False
+    hold_cards: bool = False
+    """Every change of its card waits for an admin, however harmless it looks."""
     pinned: bool = False
     max_tasks: Annotated[int, Field(ge=1, le=10**9)] | None = None
     queue_seconds: Annotated[float, Field(ge=0, le=86400)] | None = None

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
+from a2a_wire.client import choose_interface
 from agent_cards.model import AgentInterface
 from foundation.api import ApiModel
 from foundation.callers import Caller
@@ -15,12 +16,12 @@ from registry.addresses import host_of
 from registry.authorization import Access
 from registry.backend_views import BackendView, ReadFigures, backend_views
 from registry.backends import serving_backends
-from registry.card_versions import Difference, differences
+from registry.card_versions import Difference, differences, with_held_card_serving
 from registry.credentials import credential_warnings
 from registry.directory import Registry
 from registry.discovery import without_query
 from registry.public_cards import PublicCards
-from registry.records import AgentRecord, SignatureStatusName, SpecViolation
+from registry.records import AgentRecord, HeldCard, SignatureStatusName, SpecViolation
 from registry.settings import Visibility
 from registry.status import AgentStatus, HealthState, StatusStore
 
@@ -43,6 +44,10 @@ class HeldView(ApiModel):
     version: int
     reasons: list[str]
     changes: list[Difference]
+    warnings: list[str]
+    """What would keep the agent from being called once this card serves, such as a credential that stays behind."""
+    approvable: bool
+    """False if the agent's signature policy rules the card out."""
 
 
 class OriginView(ApiModel):
@@ -159,11 +164,22 @@ class Views:
             refreshed_at=_time(status.refreshed_at),
         )
         if managed:
-            view.publisher, view.settings = record.publisher, _settings(record)
-            if held := record.held:
-                changes = differences(record.checked_card, held.checked_card)
-                view.held = HeldView(version=held.version, reasons=list(held.reasons), changes=changes)
+            view.publisher, view.settings = record.publisher, shown_settings(record)
+            view.held = self._held_view(record, record.held) if record.held else None
         return view
+
+    def _held_view(self, record: AgentRecord, held: HeldCard) -> HeldView:
+        def warnings(of: AgentRecord) -> list[str]:
+            return [] if of.settings.local else list(self._endpoint_warnings(of, choose_interface(of.card)))
+
+        known = warnings(record)
+        return HeldView(
+            version=held.version,
+            reasons=list(held.reasons),
+            changes=differences(record.checked_card, held.checked_card),
+            warnings=[each for each in warnings(with_held_card_serving(record, held)) if each not in known],
+            approvable=not record.settings.signature.require or held.checked_card.signature.status == "verified",
+        )
 
     def _warnings(self, record: AgentRecord, status: AgentStatus) -> Iterator[str]:
         """Yields what prevents calls to the agent first, and then what its publisher should fix in the card."""
@@ -176,6 +192,8 @@ class Views:
             return
         if record.held:
             yield f"A new card is held, for {'; '.join(record.held.reasons)}. See `waybill agents approve {name}`."
+        if record.refused:
+            yield f"It publishes version {record.refused.version} of its card, which was refused. The old one serves."
         if not self._registry.authorizer.is_listed(record):
             yield f"It is unlisted until it passes the conformance suite: an admin runs `waybill agents test {name}`."
         if (owner := record.settings.workspace) and record.settings.visibility == "public":
@@ -229,7 +247,8 @@ def conformance_view(record: AgentRecord) -> ConformanceView | None:
     )
 
 
-def _settings(record: AgentRecord) -> dict[str, Any]:
+def shown_settings(record: AgentRecord) -> dict[str, Any]:
+    """As JSON, with no secret."""
     shown = record.settings.model_dump(mode="json", exclude={"auth", "card"})
     local = shown[record.settings.source] if record.settings.local else {}
     for arguments in ("command", "run"):  # One may be a secret.
@@ -238,7 +257,7 @@ def _settings(record: AgentRecord) -> dict[str, Any]:
         if "?" in (table.get("url") or ""):
             table["url"] = table["url"].partition("?")[0] + "?…"
     binding = record.binding
-    shown["auth"] = {"kinds": binding.credential.kinds, "origins": binding.origins} if binding else None
+    shown["auth"] = {"kinds": binding.credential.kinds, "origins": list(binding.origins)} if binding else None
     return shown
 
 

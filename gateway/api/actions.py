@@ -11,6 +11,7 @@ from a2a_wire.types import Message, Part, Role, SendRequest, TaskState
 from foundation.api import ApiModel, Problem
 from foundation.audit import Audit, Fact
 from foundation.callers import Caller
+from gateway.api.deciders import may_decide, telling_who_decided
 from gateway.api.problems import as_problems
 from gateway.api.reads import TaskReads
 from gateway.api.views import TaskDetail
@@ -92,15 +93,18 @@ class TaskActions:
     @as_problems
     async def approve(self, caller: Caller, task_id: str, body: TaskApproval) -> TaskDetail:
         """Lets a held task go to its agent."""
-        task = await self._held(caller, task_id, Hold.APPROVAL, "approve", body)
-        return await self._command(caller, task, Command(kind="approve", by=caller.label, if_seq=task.seq))
+        async with telling_who_decided(self._tasks, caller, task_id, body.if_seq, Hold.APPROVAL):
+            task = await self._held(caller, task_id, Hold.APPROVAL, "approve", body)
+            return await self._command(caller, task, Command(kind="approve", by=caller.label, if_seq=task.seq))
 
     @as_problems
     async def deny(self, caller: Caller, task_id: str, body: Denial) -> TaskDetail:
         """Rejects a held task without sending it."""
-        task = await self._held(caller, task_id, Hold.APPROVAL, "deny", body)
         ending = rejected(Reason.DENIED, f"Denied by {caller.label}. {body.reason}".strip())
-        return await self._command(caller, task, Command(kind="deny", ending=ending, if_seq=task.seq))
+        async with telling_who_decided(self._tasks, caller, task_id, body.if_seq, Hold.APPROVAL):
+            task = await self._held(caller, task_id, Hold.APPROVAL, "deny", body)
+            command = Command(kind="deny", ending=ending, by=caller.label, if_seq=task.seq)
+            return await self._command(caller, task, command)
 
     @as_problems
     async def take_over(self, caller: Caller, task_id: str) -> TaskDetail:
@@ -112,19 +116,22 @@ class TaskActions:
     @as_problems
     async def finish(self, caller: Caller, task_id: str, body: Finish) -> TaskDetail:
         """Ends a task that is with a person. The text becomes its result, or the reason that it failed."""
-        task, completes = await self._held(caller, task_id, Hold.PERSON, "finish", body), body.state == "completed"
+        completes = body.state == "completed"
         ending = Ending(
             TaskState.from_word(body.state), None, f"Finished by {caller.label}." if completes else body.text
         )
         result = SendRequest(message=body.message()) if completes else None
-        return await self._command(
-            caller, task, Command(kind="finish", ending=ending, request=result, if_seq=body.if_seq)
-        )
+        command = Command(kind="finish", ending=ending, request=result, by=caller.label, if_seq=body.if_seq)
+        async with telling_who_decided(self._tasks, caller, task_id, body.if_seq, Hold.PERSON):
+            return await self._command(caller, await self._held(caller, task_id, Hold.PERSON, "finish", body), command)
 
     @as_problems
     async def answer(self, caller: Caller, task_id: str, body: PersonsAnswer) -> TaskDetail:
         """Answers the question that a task is waiting on, in its caller's place."""
-        task = await self._open(caller, task_id, body.if_seq)
+        async with telling_who_decided(self._tasks, caller, task_id, body.if_seq, None):
+            return await self._answer(caller, await self._open(caller, task_id, body.if_seq), body)
+
+    async def _answer(self, caller: Caller, task: TaskRecord, body: PersonsAnswer) -> TaskDetail:
         agent = self._registry.get(task.agent_id)
         if agent is None or task.hold or task.state not in INTERRUPTED:
             raise Problem(409, f"The task is {task.state.word}, with no question from its agent.")
@@ -168,7 +175,7 @@ class TaskActions:
         if task.hold is not hold:
             wanted = "waiting for approval" if hold is Hold.APPROVAL else "with a person: take it over first"
             raise Problem(409, f"The task is not {wanted}.")
-        if any(party.id == caller.id for party in task.caller.chain()) and not caller.is_admin:
+        if not may_decide(caller, task):
             self._record(caller, task, act, "refused")
             raise Problem(403, "This is your own task, so somebody else must decide on it.")
         return task
@@ -176,7 +183,7 @@ class TaskActions:
     async def _command(self, caller: Caller, task: TaskRecord, command: Command) -> TaskDetail:
         after = await self._tasks.command(caller, task, command)
         self._record(caller, task, command.kind, "ok")
-        return await self._reads.detail(*after)
+        return await self._reads.detail(caller, *after)
 
     async def _done(self, caller: Caller, task: TaskRecord, act: str, **facts: Fact) -> TaskDetail:
         self._record(caller, task, act, "ok", **facts)

@@ -22,6 +22,7 @@ from foundation.callers import Caller, CallerRole
 from foundation.database import Database
 from foundation.times import from_time
 from gateway.answer import answer_of, content_of
+from gateway.api.deciders import may_decide
 from gateway.api.export import Export
 from gateway.api.problems import as_problems
 from gateway.api.views import (
@@ -94,8 +95,7 @@ class TaskReads:
     def may_read(self, caller: Caller, task: TaskRecord) -> bool:
         if caller.is_admin or self._tasks.belongs_to(caller, task):
             return True
-        awaited = self._registry.get(task.leg.agent_id or task.agent_id) if task.hold else None
-        return awaited is not None and self._registry.authorize(caller, Access.DECIDE, awaited, payer=task.workspace)
+        return task.hold is not None and self._tasks.approves(caller, task, task.leg.agent_id or task.agent_id)
 
     async def find(self, caller: Caller, task_id: str) -> TaskRecord:
         return await self._tasks.find(task_id, partial(self.may_read, caller))
@@ -103,18 +103,19 @@ class TaskReads:
     def view(self, caller: Caller, task: TaskRecord) -> TaskView:
         return TaskView(**self._shape(caller, task))
 
-    async def detail(self, task: TaskRecord, shown: Task, *, as_approver: bool = False) -> TaskDetail:
+    async def detail(self, caller: Caller, task: TaskRecord, shown: Task) -> TaskDetail:
         withheld = task.progress.withheld if task.progress.withheld and task.progress.withheld.is_whole else None
         pending = await self._pending(task) if task.hold is Hold.APPROVAL and not withheld else None
         start = await excerpt(shown, _ANSWER_BYTES)
         return TaskDetail.of(
             shown,
             **shape(task, self._tasks.name_of, own=True),
+            may_decide=may_decide(caller, task),
             answer=AnswerView.of(answer_of(start), task.id, is_excerpt=isinstance(start, Excerpt)),
             pending=pending and pending.message.to_dict(),
             pending_metadata=pending and pending.metadata,
             repairs=list(task.progress.repairs),
-            pending_result=_said_in(withheld) if withheld and as_approver else None,
+            pending_result=_said_in(withheld) if withheld and may_decide(caller, task) else None,
             decisions=[PolicyDecisionView.of(decision) for decision in task.progress.decisions],
             warnings=[*task.progress.warnings, *([_ANSWER_CUT] if isinstance(start, Excerpt) else [])],
         )
@@ -173,9 +174,7 @@ class TaskReads:
     @as_problems
     async def show(self, caller: Caller, task_id: str) -> TaskDetail:
         """Gives a task with its conversation and artifacts."""
-        task, shown = await self._tasks.load(task_id, partial(self.may_read, caller))
-        is_own = any(party.id == caller.id for party in task.caller.chain())
-        return await self.detail(task, shown, as_approver=caller.is_admin or not is_own)
+        return await self.detail(caller, *await self._tasks.load(task_id, partial(self.may_read, caller)))
 
     @as_problems
     async def answer_file(self, caller: Caller, task_id: str, index: str) -> Response:
@@ -256,7 +255,8 @@ class TaskReads:
         return Approver(caller.workspaces, [agent.id for agent in listed])
 
     def _shape(self, caller: Caller, task: TaskRecord) -> dict[str, Any]:
-        return shape(task, self._tasks.name_of, own=self.may_read(caller, task))
+        own = self.may_read(caller, task)
+        return shape(task, self._tasks.name_of, own=own) | {"may_decide": own and may_decide(caller, task)}
 
 
 def _said_in(withheld: Withheld) -> list[dict[str, Any]]:

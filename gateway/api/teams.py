@@ -91,7 +91,7 @@ class TeamRoutes:
         before = b'{"tasks":['
         for task in asked:
             if (task.seq or task.is_direct) and self._reads.may_read(caller, task):
-                detail = await self._reads.detail(task, await self._tasks.snapshots.of(task))
+                detail = await self._reads.detail(caller, task, await self._tasks.snapshots.of(task))
                 async with aclosing(detail.chunks()) as chunks:
                     async for chunk in chunks:
                         yield before + chunk if before else chunk

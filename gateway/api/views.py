@@ -60,6 +60,8 @@ class TaskView(ApiModel):
     state: str
     termination_reason: Reason | None
     hold: Hold | None
+    may_decide: bool
+    """The task is held, and you may approve, deny or finish it."""
     paused: bool
     direct: bool
     """The agent answered with a message or an error, so A2A callers were shown no task."""

@@ -66,12 +66,16 @@ class FileRoutes:
         return UploadedFile(id=blob.id, url=upload_url(self._base_url, blob.id), size=blob.size, sha256=blob.sha256)
 
     async def uploaded(self, caller: Caller, id: str, request: Request) -> Response:
-        """Downloads a file that you have uploaded."""
-        return await self._open(caller.id, FileRef(id), request.headers, caller)
+        """Downloads a file that you have uploaded. An admin may download anybody's."""
+        owner_id = await self._uploads.owner_of(id) if caller.is_admin else caller.id
+        return await self._open_as(caller, owner_id, FileRef(id), request.headers)
 
     async def relayed(self, caller: Caller, task_id: str, key: str, request: Request) -> Response:
-        """Downloads a file that an agent gave in one of your tasks."""
-        return await self._open(caller.id, FileRef(key, task_id), request.headers, caller)
+        """Downloads a file that an agent gave in one of your tasks. An admin may download any task's."""
+        task = await self._database.read(partial(journal.record, task_id=task_id)) if caller.is_admin else None
+        return await self._open_as(
+            caller, task.caller_id if task else caller.id, FileRef(key, task_id), request.headers
+        )
 
     async def linked(self, task_id: str, key: str, signature: str, request: Request) -> Response:
         """Downloads a file by the signed link that a task's agent was sent, until that task ends."""
@@ -113,6 +117,14 @@ class FileRoutes:
         if task is None or task.ended_at:
             raise Problem(410, "This link has expired, because its task has ended.")
         return await self._open(task.caller_id, FileRef(key, "" if is_upload(key) else task_id), asked, None)
+
+    async def _open_as(self, caller: Caller, owner_id: str, ref: FileRef, asked: Mapping[str, str]) -> Download:
+        """Somebody else's file is opened as a link is, so that no agent takes an admin's token for the owner's."""
+        if owner_id == caller.id:
+            return await self._open(owner_id, ref, asked, caller)
+        download = await self._open(owner_id, ref, asked, None)
+        self._audit.record(caller, "file.download", ref.key, callerId=owner_id)
+        return download
 
     async def _open(self, owner_id: str, ref: FileRef, asked: Mapping[str, str], caller: Caller | None) -> Download:
         """A link has no `caller`: its right to the file was checked when the task was given it."""

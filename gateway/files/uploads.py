@@ -42,6 +42,11 @@ class Uploads:
             except BlobMissing:
                 raise Problem(409, "The upload was deleted before it had ended. Send the file again.") from None
 
+    async def owner_of(self, blob_id: str) -> str:
+        """Empty if there is no such upload."""
+        blob = await self._blobs.find(blob_id)
+        return blob.caller_id if blob else ""
+
     async def download(self, caller_id: str, blob_id: str, asked: Mapping[str, str]) -> Download | None:
         """`None` if the caller has no such file."""
         blob = await self._blobs.find(blob_id)

@@ -8,6 +8,7 @@ from a2a_wire.lifecycle import INTERRUPTED
 from a2a_wire.types import Artifact, ArtifactUpdate, TaskState
 from gateway.delegation.extension import PERSON, Handoff
 from gateway.machine import authorization, journal, legs, policies, queue
+from gateway.machine.deciders import note_decision
 from gateway.machine.events import append
 from gateway.machine.inputs import InboxRead
 from gateway.machine.legs import leave_leg
@@ -88,6 +89,8 @@ def _take_decision(machine: Machine, command: Command) -> A2AError | None:
     """What people do to a task: take it over, finish it, approve it or deny it."""
     task = machine.task
     if command.kind == "take_over":
+        if task.hold is Hold.APPROVAL:
+            note_decision(task, "taken over", command.by)
         if task.hold is not Hold.PERSON:
             leave_leg(machine, Move(handoff=Handoff(to=PERSON), because=f"{command.by} took the task over."))
         task.leg.taken_over = task.hold is Hold.PERSON
@@ -96,6 +99,7 @@ def _take_decision(machine: Machine, command: Command) -> A2AError | None:
     elif command.kind != "finish" and task.hold is not Hold.APPROVAL:
         return UnsupportedOperation("The task is not waiting for approval.")
     elif command.kind == "approve":
+        note_decision(task, "approved", command.by)
         task.hold, task.leg.approved = None, True
         journal.say(machine, TaskState.WORKING, f"Approved by {command.by}.")
         policies.approved(machine)
@@ -107,6 +111,7 @@ def _take_decision(machine: Machine, command: Command) -> A2AError | None:
             written = ArtifactUpdate(task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True)
             if not append(machine, JournalEntry(written)):
                 return journal.finished(task)
+        note_decision(task, "denied" if command.kind == "deny" else "finished", command.by)
         leave_leg(machine, command.ending)
     return None
 

@@ -10,6 +10,7 @@ from a2a_wire.v1 import write_event
 from foundation.times import to_time
 from gateway.answer import STARTS_ANEW, is_gateways
 from gateway.delegation.extension import KEY
+from gateway.machine.deciders import note_answer
 from gateway.machine.records import CommandOutcome, TaskRecord
 from gateway.machine.state import Machine
 from gateway.machine.transitions import MAY_HAVE_ARRIVED, WATCHES, Delivery, Trigger
@@ -40,6 +41,8 @@ def announce(
         if task.state in INTERRUPTED and progress.delivery is Delivery.QUEUED:  # It asked while the message waited.
             progress.question = machine.outline.status
             machine.close_all(WATCHES)
+        if progress.question and request and not task.hold:
+            note_answer(task, request)
         add(machine, JournalEntry(update(task, _WORKING), tuple(said)))
     progress.changed_seq = task.seq
     machine.effects.journalled_bytes += min(machine.turn.size, task.size - size)

@@ -7,6 +7,7 @@ from gateway.delegation.extension import PERSON, Handoff
 from gateway.delegation.terms import Spending
 from gateway.machine import backends, journal
 from gateway.machine.admission import refuse_agent
+from gateway.machine.deciders import note_decision
 from gateway.machine.records import CommandOutcome, Hold, Leg, Move, Queued, StoredError, TaskRecord
 from gateway.machine.state import Machine, Watch
 from gateway.machine.transitions import MAY_HAVE_ARRIVED, SENDS, Delivery, Purpose, Trigger
@@ -44,6 +45,8 @@ def leave_leg(
         progress.queued, machine.effects.enqueued, machine.effects.dequeued = None, None, True
     if not progress.move:
         _close(machine, agent_knows=agent_knows, has_failed=isinstance(wish, Ending) and wish.state in _FAILED)
+    if task.hold:
+        note_decision(task)
     progress.move = progress.refusal = progress.unchecked = task.hold = None
     progress.needs_token, progress.clearance, progress.withheld = False, None, None
     machine.effects.reserve, machine.effects.changed = None, True

@@ -178,6 +178,21 @@ class Withheld:
     """The agent's turn is over, and the task waits for a person."""
 
 
+@dataclass(slots=True, kw_only=True)
+class Decided:
+    """How a wait for somebody's decision or answer ended, so that whoever comes second can be told."""
+
+    seq: int
+    """The last event before it."""
+    act: str = ""
+    """As in "has approved". Empty, like `by`, if nobody decided: the task was canceled or ran out of time."""
+    by: str = ""
+    hold: Hold | None = None
+    """`None` for the answer to a question."""
+    agent_id: str = ""
+    """For a hold: the agent whose approvers could see the task."""
+
+
 class QueueStep(StrEnum):
     WAITING = "waiting"
     """It has a place in the queue, and no slot at the agent."""
@@ -241,6 +256,8 @@ class TaskProgress:
     """The number of a cancel that the agent has not refused. While it stands, no other leg opens."""
     unchecked: Completion | None = None
     """A completion that waits for its result to be validated."""
+    decided: tuple[Decided, ...] = ()
+    """The latest few, oldest first."""
     warnings: tuple[str, ...] = ()
     repairs: tuple[str, ...] = ()
     """Each kind of repair that its agents' replies have needed."""

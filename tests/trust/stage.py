@@ -157,6 +157,9 @@ class Stage:
         change = {"card": card_of("Moved", INTERNAL)}
         return self.server.api("PATCH", f"/agents/{self._register()}", change, key=self.publisher)["name"]
 
+    def _refused(self):
+        return self.server.api("POST", f"/agents/{self._moved()}/refuse")["name"]
+
     def _tested(self):
         self.server.api("POST", "/agents/desk/conformance", {"readOnly": True})
         return "desk"

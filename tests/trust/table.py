@@ -25,8 +25,8 @@ PUBLISHERS         = "401  401 403   403   403      ok        ok    403      ok"
 ITS_PUBLISHER      = "401  401 403   403   403      ok        403   403      ok"
 AGENTS_PUBLISHER   = "401  401 403   403   403      ok        404   403      ok"
 OWNER              = "401  401 ok    404   404      404       404   404      404"
-OWNER_NOT_ADMIN    = "401  401 ok    404   404      404       404   404      403"
 OWNER_ON_ANY_KEY   = "401  401 ok    404   ok       404       404   404      404"
+UPLOADER_OR_ADMIN  = "401  401 ok    404   ok       404       404   404      ok"
 OWNERS_LIST        = "401  401 ok    hid   404      hid       hid   hid      hid"
 LISTED_TO_OWNER    = "401  401 ok    hid   hid      hid       hid   hid      hid"
 OWNER_OR_ADMIN     = "401  401 ok    404   404      404       404   404      ok"
@@ -216,13 +216,15 @@ API = [
     route("POST /api/v1/agents/{name}/weights", ITS_PUBLISHER, at={"name": "<pooled>"}, json={"weights": {"v2": 0}}),
     route("POST /api/v1/agents/{name}/refresh", ITS_PUBLISHER),
     route("POST /api/v1/agents/{name}/approve", ADMINS, at={"name": "<moved>"}),
+    route("POST /api/v1/agents/{name}/refuse", ADMINS, at={"name": "<moved>"}),
+    route("POST /api/v1/agents/{name}/reconsider", ADMINS, at={"name": "<refused>"}),
     route("GET /api/v1/agents/{name}/versions", ITS_PUBLISHER),
     route("GET /api/v1/agents/{name}/versions/{version}", ITS_PUBLISHER, at={"version": 1}, shows=INTERNAL),
     route("POST /api/v1/agents/{name}/conformance", ADMINS, json={"readOnly": True}),
     route("GET /api/v1/agents/{name}/conformance", ITS_PUBLISHER, at={"name": "<tested>"}),
-    route("GET /agents/{name}/files/{task_id}/{key}", OWNER, at=DONE | {"key": "<file>"}, shows=PRIVATE),
+    route("GET /agents/{name}/files/{task_id}/{key}", OWNER_OR_ADMIN, at=DONE | {"key": "<file>"}, shows=PRIVATE),
     route("POST /api/v1/files", SIGNED_IN, json="A file."),
-    route("GET /api/v1/files/{id}", OWNER_ON_ANY_KEY, at={"id": "<upload>"}, shows=PRIVATE),
+    route("GET /api/v1/files/{id}", UPLOADER_OR_ADMIN, at={"id": "<upload>"}, shows=PRIVATE),
     route(f"GET {LINK}", OPEN, at=LINKED | {"signature": "<signature>"}, shows=PRIVATE),
     route(f"GET {LINK}", OPEN.replace("ok", "404"), at=LINKED | {"signature": "forged"}),
     route("GET /api/v1/tasks", LISTED_TO_BOTH, shows="<asking>"),
@@ -269,7 +271,7 @@ CONSOLE = [
     route("GET /console/tasks", LISTED_TO_BOTH, shows="<asking>"),
     route("GET /console/inbox", LISTED_TO_APPROVER, shows="<held>"),
     *(route(f"GET {PAGE}{below}", OWNER_OR_ADMIN, shows=PRIVATE) for below in ("", "/events", "/export")),
-    route(f"GET {PAGE}/parts/{{place}}", OWNER_NOT_ADMIN, at=DONE | {"place": "a0-0"}, shows=PRIVATE),
+    route(f"GET {PAGE}/parts/{{place}}", OWNER_OR_ADMIN, at=DONE | {"place": "a0-0"}, shows=PRIVATE),
     route(f"POST {PAGE}", OWNER, data={"act": "reply", "text": "hello"}),
     route(f"POST {PAGE}", OWNER_OR_ADMIN, data={"act": "cancel"}),
     route(f"POST {PAGE}", APPROVERS, at=HELD, data={"act": "deny", "reason": "No."}),

@@ -37,6 +37,8 @@ def print_agent(agent: Json) -> None:
     if agent["held"]:
         say(f"\nVersion {agent['held']['version']} of the card is held:", bold=True)
         print_changes(agent["held"]["changes"])
+        for warning in agent["held"]["warnings"]:
+            warn(one_line(f"If it is approved: {warning}"))
     for warning in agent["warnings"]:
         warn(one_line(warning))
 

@@ -32,6 +32,7 @@ FiltersOption: TypeAlias = Annotated[
         help="tag, media_type, capability, provider, health, signature, conformance, visibility, catalog or held.",
     ),
 ]
+VersionOption: TypeAlias = Annotated[int | None, typer.Option(help="The held version that you looked at with `show`.")]
 _SETTING_HELP = "A setting as in the config file, such as approval=true or auth.api_key=@key.txt (@ reads a file)."
 
 
@@ -105,10 +106,15 @@ def show(name: NameArgument, as_json: JsonOption = False) -> None:
 def change(
     name: NameArgument,
     settings: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help=_SETTING_HELP)],
+    expected: Annotated[
+        list[str] | None,
+        typer.Option("--if", metavar="KEY=VALUE", help="Change nothing unless this setting still has this value."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Change an agent's settings."""
-    report(connect().patch(_path(name), read_settings(settings, {})), f"Changed {name}.", as_json)
+    body = read_settings(settings, {"ifSettings": read_settings(expected, {})} if expected else {})
+    report(connect().patch(_path(name), body), f"Changed {name}.", as_json)
 
 
 @app.command()
@@ -160,17 +166,24 @@ def versions(name: NameArgument, as_json: JsonOption = False) -> None:
 @app.command()
 def approve(
     name: NameArgument,
-    version: Annotated[int | None, typer.Option(help="The held version that you looked at with `show`.")] = None,
+    version: VersionOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Let the card that is held for an agent serve."""
-    client = connect()
-    if version is None and (held := client.get(_path(name))["held"]):
-        version = held["version"]
-        if not as_json:
-            print_changes(held["changes"])
-    agent = client.post(_path(name) + "/approve", {"version": version})
-    report(agent, f"Version {agent['cardVersion']} of {name}'s card is serving.", as_json)
+    _decide(name, "approve", version, as_json)
+
+
+@app.command()
+def refuse(name: NameArgument, version: VersionOption = None, as_json: JsonOption = False) -> None:
+    """Refuse the card that is held for an agent. The one that serves goes on serving."""
+    _decide(name, "refuse", version, as_json)
+
+
+@app.command()
+def reconsider(name: NameArgument, as_json: JsonOption = False) -> None:
+    """Take the refusal of a card back, so that it is held again."""
+    agent = connect().post(_path(name) + "/reconsider")
+    report(agent, f"Version {agent['held']['version']} of {name}'s card is held.", as_json)
 
 
 @app.command()
@@ -235,6 +248,16 @@ def rotate_signing_key(
     if as_json:
         return print_json(answer)
     return print_table(["key", "retires"], [(key["kid"], key["retiresAt"]) for key in answer["keys"]])
+
+
+def _decide(name: str, act: str, version: int | None, as_json: bool) -> None:
+    client = connect()
+    if version is None and (held := client.get(_path(name))["held"]):
+        version = held["version"]
+        if not as_json:
+            print_changes(held["changes"])
+    agent = client.post(f"{_path(name)}/{act}", {"version": version})
+    report(agent, f"Version {agent['cardVersion']} of {name}'s card is serving.", as_json)
 
 
 def _path(name: str) -> str:
