@@ -112,4 +112,4 @@ def failed_start(error: BaseException) -> LinkError:
             return NotDelivered("The ACP agent did not answer in time. Check that its command starts it in ACP mode.")
         case ValidationError():
             return NotDelivered("The program's first answer is not ACP's.")
-    return NotDelivered("The ACP agent stopped before it answered. Its own output is in the gateway's log.")
+    return NotDelivered("Its program stopped before it answered. Its own output is in the gateway's log.")

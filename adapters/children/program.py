@@ -1,6 +1,7 @@
 """Finds a configured program, and starts it under the watchdog with none of the gateway's variables but `PATH`."""
 
 import asyncio
+import codecs
 import contextlib
 import os
 import shutil
@@ -59,6 +60,8 @@ class Program:
             raise NotDelivered(f"The program {name} cannot be run from {folder}. Check its path, and `chmod +x` it.")
         if found is None:
             raise NotDelivered(f"The program {name} is not on PATH, or cannot be run. Give its full path.")
+        if sys.platform != "win32":
+            _check_first_line(Path(found))
         return cls([str(found), *arguments], variables, folder)
 
     def watched(self, status: int | None = None, scratch: Path | None = None) -> list[str]:
@@ -102,6 +105,16 @@ def ending(status: int | None) -> str:
     if status is None:
         return "could not be run, or was killed"
     return f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
+
+
+def _check_first_line(path: Path) -> None:
+    """The system's own errors for a script that was saved on Windows name no cause."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        first = file.readline(512)
+        if first.startswith(codecs.BOM_UTF8):
+            raise NotDelivered(f"The script {path.name} begins with a byte order mark. Save it without.")
+        if first.startswith(b"#!") and first.endswith(b"\r\n"):
+            raise NotDelivered(f"The script {path.name} has Windows line endings. Save it with LF.")
 
 
 async def _read(status: asyncio.StreamReader) -> bytes:

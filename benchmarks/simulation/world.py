@@ -70,7 +70,8 @@ class World:
             price=dice.pick((0, 0, 1_000_000, 1_000_000, 2_500_000)),
             approval=dice.chance(0.08),
             idempotent=dice.chance(0.3),
-            stays_on_node=dice.chance(0.05),
+            stays_on_node=(is_local := dice.chance(0.05)),
+            is_local=is_local,
             files_url=f"http://gateway/agents/{name}/files",
         )
         habits, targets = draw_habits(dice), [agent.target]

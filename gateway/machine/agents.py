@@ -35,6 +35,8 @@ class AgentInfo:
     idempotent: bool = False
     takes_context: bool = True
     """It is not known to refuse a context id that it has not made itself."""
+    is_local: bool = False
+    """The gateway runs it. Its program may end while it waits for an answer, so it is checked on meanwhile."""
     stays_on_node: bool = False
     """Its tasks live in the process that started them, so one that waits is not left to other nodes."""
     origins: frozenset[str] = frozenset()

@@ -195,7 +195,7 @@ def _end_turn(machine: Machine, entry: JournalEntry, report: AgentReport | None)
     elif state in TERMINAL:
         leave_leg(machine, Ending(state, None, ""), agent_knows=True, last_word=entry)
     elif append(machine, entry):
-        if state is TaskState.AUTH_REQUIRED or machine.task.leg.noted_cancel:
+        if state is TaskState.AUTH_REQUIRED or machine.task.leg.noted_cancel or machine.agent.is_local:
             progress.checks = progress.checks or 0
         if state is not TaskState.AUTH_REQUIRED:  # After that, the agent may keep its stream open, and go on in it.
             machine.close_all(WATCHES)

@@ -20,7 +20,6 @@ from gateway.machine import backends, journal
 from gateway.machine.agents import AgentInfo
 from gateway.machine.events import agent_failed, lacks_history, lost_task, take_event, take_snapshot, unusable
 from gateway.machine.inputs import TimedOut
-from gateway.machine.records import TaskRecord
 from gateway.machine.state import SHORT_HISTORY, Machine, OpenCall
 from gateway.machine.transitions import CLOSING, STREAMS, WATCHES, Gate, Purpose
 from gateway.machine.translation import SHORTEST_ID, Inbound
@@ -208,7 +207,7 @@ def _age(machine: Machine) -> float:
 
 
 def _check_when_due(machine: Machine) -> None:
-    state, pause = machine.watch, _next_check(machine.task)
+    state, pause = machine.watch, _next_check(machine)
     if pause is None:
         state.check_at = None
         return
@@ -218,12 +217,12 @@ def _check_when_due(machine: Machine) -> None:
         machine.get_task(machine.open(Purpose.CHECK), state.history_length, Gate.IF_CLOSED)
 
 
-def _next_check(task: TaskRecord) -> float | None:
-    """Seconds until a waiting task's agent is asked about it. An authorization is asked about as long as it takes."""
-    checks = task.progress.checks
+def _next_check(machine: Machine) -> float | None:
+    """Seconds until a waiting task's agent is asked about it. An authorization or a local agent, without end."""
+    task, checks = machine.task, machine.task.progress.checks
     if checks is None or task.hold:
         return None
-    if task.state is TaskState.INPUT_REQUIRED and checks >= _CHECKS_OF_A_QUESTION:
+    if task.state is TaskState.INPUT_REQUIRED and checks >= _CHECKS_OF_A_QUESTION and not machine.agent.is_local:
         return None
     return backoff(checks + 1, 0.5, 30, key=task.id, factor=1.5)
 

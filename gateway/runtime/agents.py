@@ -78,6 +78,7 @@ class RegistryAgents:
             policies=rules.version if rules else "",
             idempotent=settings.idempotent,
             takes_context=not settings.own_contexts and record.refuses_context_in != record.version,
+            is_local=settings.local is not None,
             stays_on_node=self._several_nodes and settings.local is not None,
             origins=frozenset(map(origin_of, addresses)),
             files_url=f"{self._base_url}/agents/{record.name}/files",

@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from a2a_wire.errors import NotDelivered
+from adapters.children.program import Program
 from tests.adapters.test_servers import child_table, is_gone, said
 from tests.support.mcp_hosts import MODERN, Host
 from tests.support.programs import ROOT
@@ -230,9 +232,16 @@ class TestAcp:
         asking = gateway.send("coder", "edit e.txt")
         psutil.Process(pid).kill()
         assert "not run again" in said(gateway.wait_for_state("coder", task_id, "failed"))
-        gateway.rpc("coder", "SendMessage", {"message": user_message("once", taskId=asking["id"])})
         assert "not run again" in said(gateway.wait_for_state("coder", asking["id"], "failed"))
         assert text_of(gateway.send("coder", "again", contextId=context)) == "You said: toil, again"
+
+
+@pytest.mark.parametrize(("start", "cause"), [(b"#!/bin/sh\r\n", "line endings"), (b"\xef\xbb\xbf#!/bin/sh\n", "mark")])
+def test_a_script_that_was_saved_on_windows_is_told_so(tmp_path, start, cause):
+    (tmp_path / "run").write_bytes(start)
+    (tmp_path / "run").chmod(0o755)
+    with pytest.raises(NotDelivered, match=cause):
+        Program.find(["./run"], {}, str(tmp_path))
 
 
 @pytest.mark.parametrize("source", [{"command": ["true"]}, {"acp": {"command": ["true"], "cwd": "."}}])
