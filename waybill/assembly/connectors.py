@@ -6,15 +6,20 @@ from collections.abc import AsyncIterator
 from functools import partial
 from importlib.util import find_spec
 
+from a2a_wire import client
+from a2a_wire.agent import Agent
 from a2a_wire.errors import NotDelivered
 from adapters.local.connector import Connector, MakeConnector
 from adapters.local.files import OpenLink
 from adapters.local.pool import LocalAgents
+from agent_cards.model import AgentInterface
 from foundation.outbound import HttpClient
 from gateway.core import Gateway
 from gateway.files.download import Download
 from gateway.limits import Limits
+from registry.connections import OnRepair
 from registry.records import AgentRecord
+from registry.redaction import RedactingAgent
 from waybill.settings import Settings
 
 
@@ -36,6 +41,35 @@ async def open_local_agents(settings: Settings, gateway: asyncio.Future[Gateway]
     }
     async with contextlib.aclosing(LocalAgents(table, settings.limits)) as agents:
         yield agents
+
+
+def connect_agent(
+    limits: Limits,
+    local_agents: LocalAgents,
+    record: AgentRecord,
+    interface: AgentInterface | None,
+    http: HttpClient,
+    on_repair: OnRepair,
+) -> Agent:
+    """A local agent by its row in the table, and any other by the A2A client for the interface."""
+    if interface is None and record.settings.local:
+        return local_agents.connect(record, http)
+    if interface is None:
+        raise NotDelivered("The agent's card has no interface that this installation can call. gRPC needs an extra.")
+    agent = client.connect(
+        interface,
+        http=http,
+        channels=http.grpc_channel,
+        renew=http.forget_token,
+        on_repair=on_repair,
+        max_event=limits.event_bytes,
+        max_task=client.max_snapshot_bytes(limits.task_bytes),
+        max_depth=limits.nesting,
+        max_values=limits.values,
+    )
+    tells_of_callers = record.settings.identity or record.settings.forward_headers
+    has_secrets = record.binding or record.header_binding or record.former or tells_of_callers
+    return RedactingAgent(agent, http.conceal) if has_secrets else agent
 
 
 def _mcp(limits: Limits, record: AgentRecord, http: HttpClient) -> Connector:

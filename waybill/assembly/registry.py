@@ -6,17 +6,11 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from a2a_wire import client
-from a2a_wire.agent import Agent
-from a2a_wire.errors import NotDelivered
 from adapters.local.pool import LocalAgents
-from agent_cards.model import AgentInterface
 from foundation.alerts.outbox import AlertOutbox
 from foundation.api import Endpoint
 from foundation.background import Background
 from foundation.database import Database
-from foundation.outbound import HttpClient
-from gateway.limits import Limits
 from gateway.store.backends import read_figures
 from registry.api import AgentApi
 from registry.ard.api import CatalogApi
@@ -29,7 +23,6 @@ from registry.card_routes import CardRoutes
 from registry.configured import ConfiguredAgents
 from registry.conformance_runs import ConformanceRuns
 from registry.conformance_store import ConformanceStore
-from registry.connections import OnRepair
 from registry.directory import Registry
 from registry.health import Prober
 from registry.identity import Statements
@@ -39,8 +32,6 @@ from registry.partners.api import PartnerApi
 from registry.partners.store import PartnerStore
 from registry.partners.users import PartnerUsers
 from registry.public_cards import PublicCards, security_schemes
-from registry.records import AgentRecord
-from registry.redaction import RedactingAgent
 from registry.registrar import Registrar
 from registry.scheduler import REPLICA_SECONDS, AgentScheduler, ReplicaScheduler, erase_removed_secrets
 from registry.search import open_search
@@ -52,6 +43,7 @@ from registry.store import AgentStore
 from registry.views import Views
 from registry.workspace_api import WorkspaceApi
 from waybill.assembly.conformance import run_suite
+from waybill.assembly.connectors import connect_agent
 from waybill.assembly.trust import Trust
 from waybill.reloading import Reloader
 from waybill.settings import Settings
@@ -83,7 +75,7 @@ async def open_registry(
         limits, options, audit, background = settings.limits, settings.registry, trust.audit, Background()
         store, status_store = AgentStore(database, trust.vault, alerts), StatusStore(database, alerts)
         indexer = SearchIndexer(search)
-        connect = partial(_connect, limits, local_agents)
+        connect = partial(connect_agent, limits, local_agents)
         authorizer = Authorizer(trust.workspaces, require_conformance=options.require_conformance)
         registry = Registry(store, status_store, indexer, trust.outbound, connect, authorizer)
         registrar = Registrar(
@@ -180,34 +172,6 @@ async def open_registry(
         finally:
             await background.close()
             await status_store.flush()
-
-
-def _connect(
-    limits: Limits,
-    local_agents: LocalAgents,
-    record: AgentRecord,
-    interface: AgentInterface | None,
-    http: HttpClient,
-    on_repair: OnRepair,
-) -> Agent:
-    if interface is None and record.settings.local:
-        return local_agents.connect(record, http)
-    if interface is None:
-        raise NotDelivered("The agent's card has no interface that this installation can call. gRPC needs an extra.")
-    agent = client.connect(
-        interface,
-        http=http,
-        channels=http.grpc_channel,
-        renew=http.forget_token,
-        on_repair=on_repair,
-        max_event=limits.event_bytes,
-        max_task=client.max_snapshot_bytes(limits.task_bytes),
-        max_depth=limits.nesting,
-        max_values=limits.values,
-    )
-    tells_of_callers = record.settings.identity or record.settings.forward_headers
-    has_secrets = record.binding or record.header_binding or record.former or tells_of_callers
-    return RedactingAgent(agent, http.conceal) if has_secrets else agent
 
 
 async def _set_when_ready(ready: asyncio.Event, configured: ConfiguredAgents, catalogs: Catalogs) -> None:
