@@ -66,6 +66,7 @@ OF_BACKENDS = {
     "moved-without-warning": Mutation(backends.note_home, "if leg.moved:", "if False:"),
     "health-ignored": Mutation(backends.pick, "if each.healthy]", "]"),
     "drained-backend-used": Mutation(backends.pick, "if each.weight and", "if"),
+    "chosen-backend-ignored": Mutation(backends.choose, "_open_to(leg, backends)", "backends"),
     "no-failover": Mutation(sending.send_failed, "if is_free else", "if False else"),
 }
 """Only a world that has backends can show these."""

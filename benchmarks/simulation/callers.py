@@ -52,10 +52,12 @@ class Callers:
         task_id, own_context = dice.uuid(), SHARED_CONTEXT if dice.chance(0.1) else ""
         own_context = after.task.context_id if after else own_context
         context = own_context or f"context-{dice.number()}"
+        chooses = self._scene.chooses_backends and agent.backends and not own_context and dice.chance(0.3)
+        chosen = (dice.pick(agent.backends).target.url,) if chooses else ()
         command = self.message(context_id=own_context).replace(always_task=dice.chance(0.1), fallback=asked.fallback)
         command = policies.screen_command(command, agent)
         task = admission.new_task(
-            task_id, context, caller, agent, asked, parent, LIMITS, self._clock.now, verdict=command.verdict
+            task_id, context, caller, agent, asked, parent, LIMITS, self._clock.now, chosen, command.verdict
         )
         evidence = self._scene.evidence.tasks[task_id] = TaskEvidence(
             id=task_id,
@@ -69,6 +71,7 @@ class Callers:
             max_children=asked.max_children,
             has_schema=asked.result_schema is not None,
             always_task=command.always_task,
+            backends=chosen,
         )
         row = self._store.admit(task, agent, command, evidence, node.name)
         node.after(dice.lag(), node.start, row, task)

@@ -169,6 +169,8 @@ class TaskEvidence:
     max_children: int | None
     has_schema: bool
     always_task: bool
+    backends: tuple[str, ...]
+    """Those that it chose for the first leg, if any."""
 
     # What was stored, and when.
     requests: list[Request] = field(default_factory=list)

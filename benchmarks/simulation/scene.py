@@ -39,6 +39,8 @@ class Scene:
         """Scales the chance of every fault. A world with none leaves the gateway no excuse."""
         self.has_backends = seed % 3 == 0
         """Most of its agents have several backends, and conversations go on for several tasks."""
+        self.chooses_backends = seed % 12 == 6
+        """Some of its new conversations name their backend, as a replay does."""
         self.has_queues = seed % 4 == 1
         """Most of its agents have `queue_seconds`."""
         self.has_tokens = seed % 5 == 4

@@ -98,6 +98,7 @@ def provoke(server, name, agent, auth, key):
         "authentication": {"scheme": "Bearer", "credentials": PLANTED["push"]},
     }
     body = {"name": name, "url": agent.url, "auth": auth, "identity": "signed", "forwardHeaders": ["X-Case", "X-Copy"]}
+    body["captureSeconds"] = 600
     headers = {"X-Case": PLANTED["forwarded"], "X-Copy": key}
     answers = [server.request("POST", "/api/v1/agents", json=body | wrong).text for wrong in ({"follow": 1}, {})]
     agent.on("POST /hook", lambda request: [Head(500), quoting(request).encode()])

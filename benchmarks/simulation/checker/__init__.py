@@ -45,6 +45,7 @@ RULES: dict[str, tuple[Callable[[Story], Iterable[str]], ...]] = {
         backends.conversations_stay,
         backends.new_ones_go_by_weight,
         backends.all_are_tried,
+        backends.chosen_ones_are_kept,
         backends.doubt_stays_put,
     ),
     "queues": (queues.last_as_long_as_allowed, queues.keep_order, queues.keep_places, queues.keep_moving),

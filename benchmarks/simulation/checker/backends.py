@@ -64,6 +64,13 @@ def all_are_tried(story: Story) -> Iterator[str]:
                 yield f"{leg.agent} was given up, and {sorted(untried)} had not been tried."
 
 
+def chosen_ones_are_kept(story: Story) -> Iterator[str]:
+    """A first message goes only to a backend that its caller chose, if it chose one."""
+    for send in _first_sends(story.legs[0]) if story.task.backends and story.legs else ():
+        if send.address not in story.task.backends:
+            yield f"The message went to {send.address}, though its caller chose {story.task.backends}."
+
+
 def doubt_stays_put(story: Story) -> Iterator[str]:
     """A message that may have reached one backend goes to no other, since only that one would know it for a repeat."""
     for leg in story.legs:
@@ -74,10 +81,12 @@ def doubt_stays_put(story: Story) -> Iterator[str]:
 
 
 def _legs_at_backends(story: Story) -> Iterator[tuple[LegStory, list[LegStory]]]:
-    """Each with the earlier legs that the agent took in its conversation. One that raced another is left out."""
+    """Each with the earlier legs that the agent took in its conversation. One that raced another is left out,
+    and so is one whose backend was chosen.
+    """
     task = story.task
     for leg in story.legs:
-        if not (leg.agent and story.agents[leg.agent][0].weights):
+        if not (leg.agent and story.agents[leg.agent][0].weights) or (task.backends and leg is story.legs[0]):
             continue
         conversation = [
             (other, each)
