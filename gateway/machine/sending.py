@@ -92,7 +92,8 @@ def looked_up(machine: Machine, call: OpenCall, found: LookedUp) -> None:
         leg.remote_context = leg.remote_context or ("" if leg.moved else found.remote_context)
     elif not backends.choose(machine, among, found):
         machine.step(Trigger.NOT_SENT)
-        _retry_or_give_up(machine, NotDelivered("none of its backends takes new conversations"))
+        why = "the chosen backend is gone" if leg.only_backends else "none of its backends takes new conversations"
+        _retry_or_give_up(machine, NotDelivered(why))
         return
     _send(machine, found.briefing or machine.request.message, found.left, found.references)
 

@@ -31,7 +31,7 @@ KEY = bytes(32)
 
 def plant(team):
     """Says PLANT in every way that reaches the store. Gives a function that checks that all of it can still be read."""
-    server, key, name, tag = team.server, team.key, team.member(), uuid.uuid4().hex[:8]
+    server, key, name, tag = team.server, team.key, team.member(captureSeconds=600), uuid.uuid4().hex[:8]
     context, hook = f"{PLANT}-{tag}", {"id": PLANT, "url": f"{team.agent.url}/{PLANT}"}
 
     def send(words, *steps, agent=name, more=(), **fields):
@@ -57,6 +57,7 @@ def plant(team):
 
     def check():
         assert server.get_task(name, done["id"], key=key) == done and text_of(done) == PLANT
+        assert PLANT in json.dumps(server.api("GET", f"/tasks/{done['id']}/wire")["exchanges"][0]["reply"])
         assert send("done", more=parts, **same)["id"] == done["id"]
         assert PLANT in json.dumps(team.show(denied)["task"]["status"])
         assert state_of(server.get_task(name, asking["id"], key=key)) == "input-required"

@@ -74,10 +74,12 @@ def _unreachable(story: Story) -> bool:
 
 
 def _is_drained(story: Story) -> bool:
-    """Every backend of the agent had weight 0, so there was nowhere to send to."""
+    """Every backend of the agent had weight 0, or the chosen one was taken out, so there was nowhere to send to."""
     leg = story.leg
     weights = [each.weights for each in story.settings(leg.agent, leg.began, leg.ended)] if leg.agent else []
-    return not leg.stored.get("accepted") and any(each and not any(each.values()) for each in weights)
+    chosen = story.task.backends if leg is story.legs[0] else ()
+    is_drained = (each and not (each.keys() & chosen if chosen else any(each.values())) for each in weights)
+    return not leg.stored.get("accepted") and any(is_drained)
 
 
 def _lost(story: Story) -> bool:
