@@ -14,6 +14,7 @@ from foundation.database import Database
 from foundation.fair_share import FairShare
 from foundation.outbound import Outbound
 from foundation.vault import Vault
+from foundation.workspaces.directory import Workspaces
 from gateway.blobs.store import Blobs
 from gateway.capture.recorder import Recorder
 from gateway.cards import ExtendedCards
@@ -55,6 +56,8 @@ from gateway.store.pages import Pages
 from gateway.store.snapshots import Snapshots
 from gateway.store.summaries import Summaries
 from gateway.store.tallies import Tallies
+from gateway.store.usage import DailyUsage
+from gateway.store.workspace_limits import WorkspaceLimits
 from gateway.tasks import Tasks, not_found
 from gateway.telemetry.calls import InstrumentedAgent
 from gateway.telemetry.endings import EndingLog
@@ -82,6 +85,7 @@ class Gateway:
         database: Database,
         blobs: Blobs,
         registry: Registry,
+        workspaces: Workspaces,
         public_cards: PublicCards,
         statements: Statements,
         outbound: Outbound,
@@ -116,12 +120,14 @@ class Gateway:
         observers = [self.metrics, EndingLog(registry), *filter(None, [self._tracing])]
 
         task_alerts = TaskAlerts(alerts, lambda agent_id: self.tasks.name_of(agent_id))
+        self.usage = DailyUsage(database)
+        self.workspace_limits = WorkspaceLimits(database, workspaces.settings_of, task_alerts)
         self._dispatcher = Dispatcher(database, agents, per_agent, lambda task_ids: self._node.wake(task_ids))
         writer = TaskWriter(
             database,
             codec,
             outlines,
-            Commits(database, tallies, per_agent, task_alerts),
+            Commits(database, tallies, self.usage, per_agent, self.workspace_limits, task_alerts),
             feed,
             observers,
             self._pusher.poke,
@@ -168,7 +174,7 @@ class Gateway:
 
         self.intake = Intake(
             node=self._node,
-            admissions=Admissions(database, node_id, per_agent, limits, task_alerts),
+            admissions=Admissions(database, node_id, per_agent, self.workspace_limits, limits, task_alerts),
             feed=feed,
             codec=codec,
             snapshots=snapshots,

@@ -280,7 +280,7 @@ class Intake:
             raise InvalidParams("metadata.waybill.backend is for admins and the agent's publisher. Leave it out.")
         only = _chosen_backends(record, asked.backend) if asked.backend else ()
         make = partial(new_task, task_id, context_id, caller, agent, asked, parent, self._limits, now, only, verdict)
-        return NewTask(make, agent, parent.claims.task if parent and parent.ours else "")
+        return NewTask(make, agent, parent.claims.task if parent and parent.ours else "", caller.workspace)
 
     def _check_follow_up(
         self, caller: Caller, task: TaskRecord, request: SendRequest, asked: DelegationRequest

@@ -46,7 +46,7 @@ BREAKAGES = {
     "children-go-on": Mutation(legs._end, "if task.stops_children:", "if False:"),
     # Money
     "doubt-not-charged": Mutation(legs._close, " and machine.task.progress.delivery not in MAY_HAVE_ARRIVED", ""),
-    "unsent-not-refunded": Mutation(legs._close, "leg.price = 0", "pass"),
+    "unsent-not-refunded": Mutation(legs._close, "leg.price, leg.unsent = 0, True", "leg.unsent = True"),
     "price-charged-twice": Mutation(legs.reserved, "machine.charged.usd + price", "machine.charged.usd"),
     "budget-ignored": Mutation(admission.refuse_reservation, "terms.refuse_cost(left, agent.price)", "None"),
     # Legs
@@ -103,4 +103,11 @@ OF_POLICIES = {
 }
 """Only a world that has policies can show these."""
 
-BREAKAGES |= OF_BACKENDS | OF_QUEUES | OF_TOKENS | OF_POLICIES
+OF_WORKSPACES = {
+    "month-ignored": Mutation(admission.refuse_reservation, "if month", "if False"),
+    "unsent-task-counted": Mutation(legs._end, "progress.counted and", "False and"),
+    "child-pays-for-itself": Mutation(admission._adopt, "task.terms.workspace = parent.workspace", "pass"),
+}
+"""Only a world that has a workspace can show these."""
+
+BREAKAGES |= OF_BACKENDS | OF_QUEUES | OF_TOKENS | OF_POLICIES | OF_WORKSPACES

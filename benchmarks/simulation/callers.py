@@ -33,8 +33,9 @@ class Callers:
         self._store, self._cluster = store, cluster
         self._agent_names = agent_names
         self._targets = [*agent_names, *agent_names, "human", "nobody"]
+        ann = Caller("ann", "ann", workspaces=("finance",) if scene.has_workspace else ())
         confined = Caller("cy", "cy", agents=Grant(ids=frozenset(agent_names[:2])))
-        self._callers = [Caller("ann", "ann"), Caller("bob", "bob")] * 24 + [confined] * 8
+        self._callers = [ann, Caller("bob", "bob")] * 24 + [confined] * 8
         self._callers.append(Caller("kid", "kid", requires_parent=True))
 
     def start(self, parent: Parent | None = None, delegated_by: str = "", after: Row | None = None) -> Row | None:
@@ -63,6 +64,7 @@ class Callers:
             id=task_id,
             context=context,
             caller=caller.id,
+            workspace=caller.workspace,
             parent=parent.claims.task if parent else "",
             delegated_by=delegated_by,
             may_use=caller.agents.ids if caller.agents else None,

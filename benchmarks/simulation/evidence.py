@@ -160,6 +160,8 @@ class TaskEvidence:
     id: str
     context: str
     caller: str
+    workspace: str
+    """Its caller's."""
     parent: str
     delegated_by: str
     """The agent that started it as a child."""
@@ -199,6 +201,13 @@ class TaskEvidence:
     lapses: list[Lapse] = field(default_factory=list)
 
 
+class MonthCharge(NamedTuple):
+    task_id: str
+    usd: int
+    tasks: int
+    is_price: bool
+
+
 class AgentSettings(NamedTuple):
     """An agent as the operator had set it up, from this time on."""
 
@@ -226,3 +235,7 @@ class Evidence:
     agents: dict[str, list[AgentSettings]] = field(default_factory=dict)
     on_result: dict[str, str] = field(default_factory=dict)
     """What each agent's policy does about a sensitive chunk."""
+    monthly_usd: int = 0
+    monthly_tasks: int = 0
+    month: list[MonthCharge] = field(default_factory=list)
+    """All that the one workspace has been charged, in order."""

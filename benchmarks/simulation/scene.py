@@ -47,6 +47,10 @@ class Scene:
         """Its agents are called with their callers' tokens, which lapse."""
         self.has_policies = seed % 7 == 5
         """Most of its agents have policies, and many messages hold a secret."""
+        self.has_workspace = seed % 7 == 2
+        """One caller is in a workspace, whose month runs out."""
+        if self.has_workspace:
+            self.evidence.monthly_usd, self.evidence.monthly_tasks = self.dice.pick(((8_000_000, 1000), (10**9, 10)))
 
     def strikes(self, probability: float) -> bool:
         """Whether a fault is to happen here."""

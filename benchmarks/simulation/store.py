@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from a2a_wire.types import Task
 from a2a_wire.v1 import read_event
-from benchmarks.simulation.evidence import Budget, Charge, Request, StoredEvent, TaskEvidence
+from benchmarks.simulation.evidence import Budget, Charge, MonthCharge, Request, StoredEvent, TaskEvidence
 from benchmarks.simulation.queues import Queues
 from benchmarks.simulation.scene import Scene
 from gateway.delegation import terms
@@ -24,6 +24,7 @@ from gateway.machine.outgoing import brief
 from gateway.machine.records import Command, InboxItem, TaskProgress, TaskRecord
 from gateway.reasons import Reason, failed
 from gateway.rules.fold import MESSAGES, Fold, JournalEntry
+from gateway.rules.months import Month, month_of
 
 _PROGRESS, _TERMS = TypeAdapter(TaskProgress), TypeAdapter(Terms)
 _WRITERS_COLUMNS = ("updated_at", "touched_at", "state", "reason", "hold", "seq", "size", "ended_at", "version")
@@ -82,7 +83,9 @@ class Store:
         above = parent.line if parent else []
         records = {row.task.id: self.record(row) if row.task.ended_at else row.task for row in above}
         full, behind = self.is_full(agent), self._queues.is_behind(agent, task.caller_id)
-        charge = admission.reserve_first_leg(task, agent, evidence.parent, records, full=full, behind=behind)
+        month = self._month(parent.task if parent else task)
+        charge = admission.reserve_first_leg(task, agent, evidence.parent, records, month, full=full, behind=behind)
+        self._charge_month(task, task.spent.usd, task.progress.counted, is_price=True)
         if task.progress.queued:
             self._queues.join(evidence, QueueEntry(agent.id, task.leg.started_at, for_room=full))
         row = self.rows[task.id] = Row(copy(task), evidence, [], node)
@@ -235,6 +238,7 @@ class Store:
         if any(effects.spent):
             self._charge(row.line, effects.spent, is_price=False)
             self._stop_overspent(row.line)
+        self._charge_month(task, effects.spent.usd, -effects.uncounted, is_price=False)
         if effects.end_children:
             self.post_to_open(row.below, Command(kind="end", ending=effects.end_children))
         if effects.dequeued:
@@ -252,10 +256,11 @@ class Store:
 
     def _reserve(self, row: Row, agent: AgentInfo) -> None:
         now, full, behind = self._clock.now, self.is_full(agent), self._queues.is_behind(agent, row.task.caller_id)
-        if refusal := admission.refuse_reservation(agent, self.left(row), full=full):
+        if refusal := admission.refuse_reservation(agent, self.left(row), self._month(row.task), full=full):
             self.post(row, Command(kind="refuse", ending=refusal))
             return
         self._charge(row.line, Spending(usd=agent.price), is_price=True)
+        self._charge_month(row.task, agent.price, 0, is_price=True)
         if queued := admission.must_queue(agent, now, full=full, behind=behind):
             self._queues.join(row.evidence, QueueEntry(agent.id, now, for_room=full))
         else:
@@ -272,6 +277,18 @@ class Store:
         for row in rows:
             row.task.spent = Spending(*map(sum, zip(row.task.spent, amount, strict=True)))
             row.evidence.charges.append(Charge(self._clock.now, amount.usd, amount.tokens, is_price))
+
+    def _month(self, task: TaskRecord) -> Month | None:
+        if not task.workspace:
+            return None
+        world = self._scene.evidence
+        spent = Spending(usd=sum(each.usd for each in world.month), tasks=sum(each.tasks for each in world.month))
+        limit = Allowance(usd=world.monthly_usd, tasks=world.monthly_tasks)
+        return Month(task.workspace, month_of(task.created_at), limit, spent)
+
+    def _charge_month(self, task: TaskRecord, usd: int, tasks: int, *, is_price: bool) -> None:
+        if task.workspace and (usd or tasks):
+            self._scene.evidence.month.append(MonthCharge(task.id, usd, tasks, is_price))
 
     def _stop_overspent(self, line: list[Row]) -> None:
         for row in line:

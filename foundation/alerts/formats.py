@@ -19,7 +19,7 @@ class Alert(BaseModel):
 
     type: AlertType
     subject: str
-    """The id of the task or agent. A receiver gets the alerts about one subject in order."""
+    """The id of the task or agent, or a workspace. A receiver gets the alerts about one subject in order."""
     summary: str
     """One sentence in the gateway's own words."""
     detail: str = ""

@@ -34,6 +34,9 @@ class WorkspaceSettings(ApiModel):
     """Values of an issuer's `role_claim`. Whoever has one is a member."""
     agents: Annotated[tuple[AgentPattern, ...], Field(max_length=1000)] | None = None
     """What it may use besides its own. Left out, that is every agent which no workspace owns."""
+    monthly_usd: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    monthly_tasks: Annotated[int, Field(ge=0, le=10**15)] | None = None
+    open_tasks: Annotated[int, Field(ge=1, le=10**9)] | None = None
     requests_per_second: Annotated[float, Field(gt=0, le=1e9)] | None = None
     """For all of its members together, in each process."""
 

@@ -43,6 +43,8 @@ class LegView(ApiModel):
     kind: Literal["first", "handoff"]
     context: Literal["full", "summary", "none"] | None
     spent: Amount
+    unreported: bool
+    """Its agent has no price and has reported nothing, so `spent` is not what the work cost."""
 
 
 class TaskView(ApiModel):
@@ -255,6 +257,7 @@ def shape(task: TaskRecord, name_of: Callable[[str], str], *, own: bool) -> dict
                 kind="handoff" if leg.handoff else "first",
                 context=leg.handoff.context if leg.handoff else None,
                 spent=Amount.of(leg.spent),
+                unreported=leg.lacks_usd and leg.lacks_tokens,
             )
             for leg in task.progress.legs
         ],

@@ -17,6 +17,7 @@ from gateway.machine.agents import AgentInfo
 from gateway.machine.records import Clearance, Leg, Queued, TaskProgress, TaskRecord, Verdict
 from gateway.machine.transitions import DELIVERY, Trigger
 from gateway.reasons import Ending, Reason, rejected
+from gateway.rules.months import Month
 
 
 def refuse_agent(agreed: Terms, name: str, agent: AgentInfo | None) -> Ending | None:
@@ -30,9 +31,14 @@ def refuse_agent(agreed: Terms, name: str, agent: AgentInfo | None) -> Ending | 
     return None
 
 
-def refuse_reservation(agent: AgentInfo, left: Allowance, *, full: bool) -> Ending | None:
-    """`left` is what the task may still spend. `full` says that other tasks take up all of the agent's room."""
-    return no_room(agent) if full and not agent.queue_seconds else terms.refuse_cost(left, agent.price)
+def refuse_reservation(agent: AgentInfo, left: Allowance, month: Month | None, *, full: bool) -> Ending | None:
+    """`left` is what the task may still spend, and `month` is its workspace's, if that has limits.
+
+    `full` says that other tasks take up all of the agent's room.
+    """
+    if full and not agent.queue_seconds:
+        return no_room(agent)
+    return terms.refuse_cost(left, agent.price) or (month.refuse_price(agent.price) if month else None)
 
 
 def must_queue(agent: AgentInfo, now: int, *, full: bool, behind: bool) -> Queued | None:
@@ -95,7 +101,14 @@ def new_task(
 
 
 def reserve_first_leg(
-    task: TaskRecord, agent: AgentInfo, parent_id: str, above: Mapping[str, TaskRecord], *, full: bool, behind: bool
+    task: TaskRecord,
+    agent: AgentInfo,
+    parent_id: str,
+    above: Mapping[str, TaskRecord],
+    month: Month | None,
+    *,
+    full: bool,
+    behind: bool,
 ) -> Spending | None:
     """Settles a new task's first leg. Gives what to charge its ancestors, or `None` if it does not count as a child.
 
@@ -105,10 +118,13 @@ def reserve_first_leg(
     if parent_id:
         _adopt(task, above.get(parent_id), list(above.values()))
         left = terms.remaining([task, *above.values()])
-    progress.refusal = progress.refusal or refuse_reservation(agent, left, full=full)
+    if month and (refusal := month.refuse_task()):
+        _refuse_task(task, refusal)
+    progress.refusal = progress.refusal or refuse_reservation(agent, left, month, full=full)
+    progress.counted = bool(task.terms.workspace and (progress.fallback or not progress.refusal))
     if progress.refusal:
         return Spending(tasks=1) if progress.fallback else None
-    task.leg.price, task.spent = agent.price, Spending(usd=agent.price)
+    task.leg.price, task.leg.is_free, task.spent = agent.price, agent.is_free, Spending(usd=agent.price)
     progress.queued = must_queue(agent, task.created_at, full=full, behind=behind)
     clearance = progress.clearance
     is_cleared = clearance.policies == agent.policies and not clearance.hold if clearance else not agent.policies

@@ -26,6 +26,8 @@ class AgentInfo:
     trail_name: str
     """The agent as a delegation's trail names it."""
     price: int = 0
+    is_free: bool = False
+    """It has a price, which is 0."""
     queue_seconds: float = 0
     removed: bool = False
     disabled: bool = False

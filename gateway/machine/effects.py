@@ -140,6 +140,8 @@ class Effects:
     files: list[RelayedFile] = field(default_factory=list)
     spent: Spending = _NOTHING
     """To add to the task's spending and its ancestors'. A refund is negative."""
+    uncounted: bool = False
+    """The task has ended without reaching any agent, so its workspace gets it back."""
     journalled_bytes: int = 0
     """The size of the commands whose messages have joined the journal."""
     dequeued: bool = False

@@ -81,7 +81,7 @@ def not_cancelable(task: TaskRecord) -> A2AError:
 def _close(machine: Machine, *, agent_knows: bool, has_failed: bool) -> None:
     leg, index = machine.task.leg, machine.leg_index
     if not leg.accepted and machine.task.progress.delivery not in MAY_HAVE_ARRIVED:
-        leg.price = 0
+        leg.price, leg.unsent = 0, True
     elif leg.worked_before is not None:
         backends.note_result(machine, failed=has_failed)
     leg.owes_cancel = bool(leg.remote_task) and not agent_knows
@@ -113,6 +113,7 @@ def _ask_to_enter(machine: Machine, move: Move) -> Ending | None:
 
 def _enter(machine: Machine, move: Move, price: int) -> None:
     task, progress, name = machine.task, machine.task.progress, move.handoff.to
+    agent = machine.agents.get(move.agent_id)
     progress.legs.append(
         Leg(
             agent_id=move.agent_id,
@@ -122,6 +123,7 @@ def _enter(machine: Machine, move: Move, price: int) -> None:
             because=move.because,
             taken=tuple(machine.outline.artifacts),
             price=price,
+            is_free=agent is not None and agent.is_free,
         )
     )
     progress.move = progress.question = progress.asked = progress.checks = machine.retry = None
@@ -151,6 +153,7 @@ def _end(machine: Machine, ending: Ending, last_word: JournalEntry | CommandOutc
         error = last_word.model_dump(mode="json") if isinstance(last_word, StoredError) else None
         journal.say(machine, ending.state, ending.text, error, **notes)
     machine.effects.ends = True
+    machine.effects.uncounted = progress.counted and not any(leg.reaches_agent for leg in progress.legs)
     if task.stops_children:
         how = "been finished by a person" if task.state is TaskState.COMPLETED else f"ended as {task.state.word}"
         machine.effects.end_children = canceled(Reason.PARENT_ENDED, f"A task above this one has {how}.")

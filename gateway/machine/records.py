@@ -89,7 +89,11 @@ class Leg:
     """The last message of the conversation is one of this agent's progress messages."""
     taken: tuple[str, ...] = ()
     """The artifact ids of earlier legs, which this one must not overwrite."""
+    unsent: bool = False
+    """The task has left this leg, whose message provably did not arrive."""
     price: int = 0
+    is_free: bool = False
+    """The agent's price is 0, which is not the same as having none."""
     usd: int | None = None
     """What the agent has reported, which takes the place of `price`."""
     tokens: int = 0
@@ -99,6 +103,19 @@ class Leg:
     @property
     def spent(self) -> Spending:
         return Spending(self.price if self.usd is None else self.usd, self.tokens)
+
+    @property
+    def reaches_agent(self) -> bool:
+        return bool(self.agent_id) and not self.unsent
+
+    @property
+    def lacks_usd(self) -> bool:
+        """Its agent may have done work, and nothing is known of the cost."""
+        return self.usd is None and not (self.price or self.is_free) and self.reaches_agent
+
+    @property
+    def lacks_tokens(self) -> bool:
+        return not self.tokens and self.reaches_agent
 
 
 @dataclass(slots=True, kw_only=True)
@@ -247,6 +264,8 @@ class TaskProgress:
     fallback: tuple[str, ...] = ()
     refusal: Ending | None = None
     """Set at admission, for a first message that is not to be sent."""
+    counted: bool = False
+    """It has been counted against its workspace's `monthly_tasks`."""
     queued: Queued | None = None
     needs_token: bool = False
     """No call can be made until the caller brings a new token."""

@@ -71,6 +71,7 @@ class RegistryAgents:
             max_tasks=settings.max_tasks or self._limits.agent_tasks,
             trail_name=self._tokens.trail_name(record.id),
             price=round((settings.price_usd or 0) * MICRO),
+            is_free=settings.price_usd == 0,
             queue_seconds=settings.queue_seconds or 0,
             removed=record.removed,
             disabled=settings.disabled,

@@ -30,7 +30,9 @@ from gateway.store.codec import Encoded
 from gateway.store.files import Attachments
 from gateway.store.tables import commands, idempotency, task_locks, tasks
 from gateway.store.webhooks import SealedWebhook, save_webhook
+from gateway.store.workspace_limits import WorkspaceLimits
 
+_WORKSPACES = "workspaces"
 _SEEN = Lookup(*idempotency.c)
 _NEW_TASKS, _NEW_COMMANDS, _NEW_KEYS = (Prepared(insert(table)) for table in (tasks, commands, idempotency))
 
@@ -44,6 +46,8 @@ class NewTask(NamedTuple):
     """Admission changes the task, and its transaction may be run again, so each run makes its own."""
     agent: AgentInfo
     parent_id: str
+    workspace: str
+    """Its caller's, which pays unless the task has a parent."""
 
 
 @dataclass(slots=True)
@@ -77,11 +81,18 @@ class StoredMessage(NamedTuple):
 
 class Admissions:
     def __init__(
-        self, database: Database, node_id: str, per_agent: AgentSlots, limits: Limits, alerts: TaskAlerts
+        self,
+        database: Database,
+        node_id: str,
+        per_agent: AgentSlots,
+        per_workspace: WorkspaceLimits,
+        limits: Limits,
+        alerts: TaskAlerts,
     ) -> None:
         self._database = database
         self._node_id = node_id
         self._per_agent = per_agent
+        self._per_workspace = per_workspace
         self._per_caller = OpenTasks(tasks.c.caller_id, several_nodes=database.shared)
         self._limits = limits
         self._alerts = alerts
@@ -89,7 +100,9 @@ class Admissions:
     def admit(self, admission: Admission) -> asyncio.Future[StoredMessage]:
         new, limits = admission.new, self._limits
         serial = new and (
-            new.parent_id or min(new.agent.max_tasks * limits.agent_share, limits.open_tasks) <= EXACT_UP_TO
+            new.parent_id
+            or new.workspace
+            or min(new.agent.max_tasks * limits.agent_share, limits.open_tasks) <= EXACT_UP_TO
         )
         changed_id = new.parent_id if new else admission.task_id
         locks = task_locks(changed_id) if changed_id else None
@@ -148,7 +161,8 @@ class Admissions:
     ) -> StoredMessage | Exception:
         """A caller who names no fallback is told that the agent is disabled, or full with no queue, and gets no task.
 
-        `places` counts this batch's new tasks by caller: under each agent's id, and under "" for all agents.
+        `places` counts this batch's new tasks by caller: under each agent's id, and under "" for all agents. Under
+        `_WORKSPACES` it counts them by workspace.
         """
         task, agent, most = new.make(), new.agent, self._limits.open_tasks
         if agent.disabled and not task.progress.fallback:
@@ -162,15 +176,22 @@ class Admissions:
         slot = self._per_agent.ask(connection, agent, task.caller_id, places[agent.id], may_wait=stays)
         if (full := slot is not SlotAnswer.FREE) and stays:
             return _no_slot(agent, slot)
-        parent = journal.record(connection, new.parent_id) if new.parent_id else None
+        parent, month = journal.record(connection, new.parent_id) if new.parent_id else None, None
+        if payer := parent.workspace if parent else new.workspace:
+            if refusal := self._per_workspace.refuse_open(connection, payer, places[_WORKSPACES][payer]):
+                return refusal
+            month = self._per_workspace.binding(connection, payer, task)
         above = journal.records(connection, [*parent.ancestors, parent.id], lock=True) if parent else {}
         behind = queue.is_behind(connection, agent, task.caller_id)
-        if (charge := reserve_first_leg(task, agent, new.parent_id, above, full=full, behind=behind)) and above:
+        if (charge := reserve_first_leg(task, agent, new.parent_id, above, month, full=full, behind=behind)) and above:
             accounts.charge(connection, above, charge)
             connection.execute(update(tasks).where(tasks.c.id == new.parent_id).values(children=tasks.c.children + 1))
             self._alerts.charged(connection, task.root_id, charge)
         elif task.spent.usd:
             self._alerts.opened(connection, task)
+        if payer:
+            self._per_workspace.opened(connection, task)
+            places[_WORKSPACES][payer] += 1
         self._per_caller.take(task.caller_id)
         places[""][task.caller_id] += 1
         if task.progress.queued:

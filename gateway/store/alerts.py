@@ -9,9 +9,10 @@ from foundation.alerts.outbox import AlertOutbox
 from foundation.alerts.settings import AlertType
 from gateway.delegation.terms import MICRO, Spending
 from gateway.machine.records import Hold, TaskRecord
+from gateway.rules.months import Month, month_after
 from gateway.store import journal
 
-_WARN_AT_PERCENT = 80
+WARN_AT_PERCENT = 80
 
 
 class TaskAlerts:
@@ -35,13 +36,30 @@ class TaskAlerts:
         if self._wants_warning(root.spent):
             self._warn_of_budget(connection, root, root.spent)
 
+    def month_nearly_spent(self, connection: Connection, month: Month, unit: str) -> bool:
+        """`unit` is `usd` or `tasks`. False if nobody receives such alerts."""
+        if not self._outbox.wants(AlertType.BUDGET_WARNING):
+            return False
+        spent, limit, scale = getattr(month.spent, unit), getattr(month.limit, unit), MICRO if unit == "usd" else 1
+        resets_on, amounts = month_after(month.first_day), {"spent": spent / scale, "budget": limit / scale}
+        alert = Alert(
+            type=AlertType.BUDGET_WARNING,
+            subject=f"workspace {month.workspace}",
+            summary=f"The workspace {month.workspace} has used {spent * 100 // limit}% of its monthly_{unit}.",
+            detail=f"The limit resets on {resets_on}.",
+            page="/",
+            facts={"workspace": month.workspace, "unit": unit, **amounts, "resetsOn": str(resets_on)},
+        )
+        self._outbox.add(connection, alert)
+        return True
+
     def _wants_warning(self, amount: Spending) -> bool:
         return (amount.usd > 0 or amount.tokens > 0) and self._outbox.wants(AlertType.BUDGET_WARNING)
 
     def _warn_of_budget(self, connection: Connection, root: TaskRecord, added: Spending) -> None:
         for unit, scale in (("usd", MICRO), ("tokens", 1)):
             budget, spent, last = (getattr(each, unit) for each in (root.budget, root.spent, added))
-            if budget and (spent - last) * 100 < budget * _WARN_AT_PERCENT <= spent * 100:
+            if budget and (spent - last) * 100 < budget * WARN_AT_PERCENT <= spent * 100:
                 agent, of_what = self._name_of(root.agent_id), "dollars" if unit == "usd" else unit
                 summary = f"A task for {agent} has spent {spent * 100 // budget}% of its budget in {of_what}."
                 amounts = {"unit": unit, "spent": spent / scale, "budget": budget / scale}

@@ -36,9 +36,10 @@ class _Estimate:
 class OpenTasks:
     """Checks a cap against a cached count of unfinished tasks. Use it from the store's writer alone."""
 
-    def __init__(self, column: Column[str], *, several_nodes: bool) -> None:
+    def __init__(self, column: Column[str], *, several_nodes: bool, always_exact: bool = False) -> None:
         self._count = select(func.count()).where(column == bindparam("key"), tasks.c.ended_at.is_(None))
         self._several_nodes = several_nodes
+        self._always_exact = always_exact
         self._estimates: dict[str, _Estimate] = {}
 
     def is_full(self, connection: Connection, key: str, limit: int, unstored: int = 0) -> bool:
@@ -47,7 +48,7 @@ class OpenTasks:
         An estimate still holds the tasks that have ended. So it can admit a task, but only a count can refuse one.
         """
         estimate = self._estimates.get(key)
-        if self._several_nodes and limit <= EXACT_UP_TO:
+        if self._several_nodes and (limit <= EXACT_UP_TO or self._always_exact):
             lock_serial_writes(connection)
         elif estimate and estimate.count < limit and not self._is_stale(estimate):
             return False

@@ -21,7 +21,9 @@ from gateway.store.alerts import TaskAlerts
 from gateway.store.capacity import AgentSlots, SlotAnswer
 from gateway.store.tables import commands, contexts, events, files, task_locks, tasks
 from gateway.store.tallies import Tallies
+from gateway.store.usage import DailyUsage
 from gateway.store.webhooks import mark_due
+from gateway.store.workspace_limits import WorkspaceLimits
 
 _INDEXED = ("state", "reason", "updated_at", "ended_at", "active_agent_id", "node", "wake_at")
 _indexed = itemgetter(*_INDEXED)
@@ -39,7 +41,7 @@ class Fenced(Exception):
 
 class Commit(NamedTuple):
     task: TaskRecord
-    """Read for what never changes: its ids and epoch. The machine goes on changing the rest."""
+    """Read for what never changes: its ids, its epoch and, once it has ended, what it has spent."""
     columns: dict[str, Any]
     effects: Effects
     events: list[dict[str, Any]]
@@ -56,17 +58,28 @@ class Receipt(NamedTuple):
 
 
 class Commits:
-    def __init__(self, database: Database, tallies: Tallies, per_agent: AgentSlots, alerts: TaskAlerts) -> None:
+    def __init__(
+        self,
+        database: Database,
+        tallies: Tallies,
+        usage: DailyUsage,
+        per_agent: AgentSlots,
+        per_workspace: WorkspaceLimits,
+        alerts: TaskAlerts,
+    ) -> None:
         self._database = database
         self._tallies = tallies
+        self._usage = usage
         self._per_agent = per_agent
+        self._per_workspace = per_workspace
         self._alerts = alerts
         self._learn = Prepared(database.insert(contexts).on_conflict_do_nothing())
         self._relay = Prepared(database.insert(files).on_conflict_do_nothing())
 
     def write(self, commit: Commit) -> asyncio.Future[Receipt]:
         task, effects = commit.task, commit.effects
-        serial = effects.reserve or effects.end_children or (task.path and any(effects.spent))
+        shares_accounts = (task.path or task.terms.workspace) and any(effects.spent)
+        serial = effects.reserve or effects.end_children or effects.uncounted or shares_accounts
         locks = task_locks(task.id, *task.ancestors) if serial else task_locks(task.id)
         return self._database.write_with(self._write, commit, serial=bool(serial), locks=locks)
 
@@ -137,6 +150,8 @@ class Commits:
         self._learn.run(connection, learnt)
         self._relay.run(connection, relayed)
         self._tallies.add(connection, opened, 1)
+        if ended := [commit.task for commit in commits if commit.effects.ends]:
+            self._usage.add(connection, ended)
 
     def _settle(
         self, connection: Connection, task: TaskRecord, effects: Effects, wake: list[str], *, has_children: bool
@@ -150,6 +165,8 @@ class Commits:
             accounts.charge(connection, [*task.ancestors, task.id], effects.spent)
             self._alerts.charged(connection, task.root_id, effects.spent)
             wake += accounts.stop_overspent(connection, signals, [*task.ancestors, task.id])
+        if task.terms.workspace:
+            self._per_workspace.charge(connection, task, usd=effects.spent.usd, count=-effects.uncounted)
         if effects.end_children and has_children:
             command = Command(kind="end", ending=effects.end_children)
             wake += inbox.post_to_open(connection, signals, trees.below(task), command)
@@ -165,8 +182,11 @@ class Commits:
         """Takes room and the price at the agent. Gives `admit` or `refuse`, to be posted in the same transaction."""
         full = self._per_agent.ask(connection, agent, task.caller_id, Counter(), may_wait=False) is not SlotAnswer.FREE
         line = journal.records(connection, [*task.ancestors, task.id], lock=True)
-        if refusal := refuse_reservation(agent, remaining(line.values()), full=full):
+        month = self._per_workspace.binding(connection, task.workspace, task) if task.workspace else None
+        if refusal := refuse_reservation(agent, remaining(line.values()), month, full=full):
             return Command(kind="refuse", ending=refusal)
+        if task.workspace:
+            self._per_workspace.charge(connection, task, usd=agent.price)
         accounts.charge(connection, line, Spending(usd=agent.price))
         self._alerts.charged(connection, task.root_id, Spending(usd=agent.price))
         now, behind = now_us(), queue.is_behind(connection, agent, task.caller_id)

@@ -147,6 +147,36 @@ tallies = Table(
     sqlite_with_rowid=False,
 )
 
+# The tasks that have ended, by the day on which they were started. On PostgreSQL, each process has a shard of its own.
+usage = Table(
+    "usage",
+    metadata,
+    Column("day", Integer, primary_key=True, autoincrement=False),  # Since 1970.
+    Column("workspace", String, primary_key=True),  # Empty for none.
+    Column("caller_id", String, primary_key=True),  # Empty for those who have been erased.
+    Column("agent_id", String, primary_key=True),
+    Column("shard", Integer, primary_key=True, autoincrement=False),
+    Column("tasks", BigInteger, nullable=False),
+    Column("failed", BigInteger, nullable=False),
+    Column("usd", BigInteger, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("unreported", BigInteger, nullable=False),
+    Column("without_usd", BigInteger, nullable=False),
+    Column("without_tokens", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+workspace_months = Table(
+    "workspace_months",
+    metadata,
+    Column("workspace", String, primary_key=True),
+    Column("month", Integer, primary_key=True, autoincrement=False),  # Its first day, since 1970.
+    Column("usd", BigInteger, nullable=False),
+    Column("tasks", BigInteger, nullable=False),
+    Column("warned_usd", BigInteger),  # The limit that an alert has warned of. A new limit gets a new alert.
+    Column("warned_tasks", BigInteger),
+)
+
 events = Table(
     "events",
     metadata,

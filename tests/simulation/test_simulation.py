@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchmarks.simulation.breakages import BREAKAGES, OF_BACKENDS, OF_POLICIES, OF_QUEUES, OF_TOKENS
+from benchmarks.simulation.breakages import BREAKAGES, OF_BACKENDS, OF_POLICIES, OF_QUEUES, OF_TOKENS, OF_WORKSPACES
 from benchmarks.simulation.mutation import Mutation
 from benchmarks.simulation.reach import every_transition
 from benchmarks.simulation.run import run_seeds
@@ -58,6 +58,7 @@ def test_a_breakage_is_caught(name):
     with BREAKAGES[name].applied():
         seeds = range(3, 1500, 3) if name in OF_BACKENDS else range(1, 2000, 4) if name in OF_QUEUES else range(1, 500)
         seeds = range(4, 2500, 5) if name in OF_TOKENS else range(5, 3500, 7) if name in OF_POLICIES else seeds
+        seeds = range(2, 3500, 7) if name in OF_WORKSPACES else seeds
         failures = run_seeds(seeds, stop_at_failure=True).failures
     assert failures
     assert failures[0].violation.rule != "no exception", str(failures[0])

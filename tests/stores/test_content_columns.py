@@ -34,6 +34,8 @@ NOT_CONTENT = {
     "key_agents": "name",
     "keys": "id digest role acts_for acts_for_id workspace",
     "partners": "code_digest url signing_key former_key",
+    "usage": "workspace",
+    "workspace_months": "workspace",
     "workspaces": "name settings",
     # Agents: their settings, cards, addresses and health.
     "agent_repairs": "kind",

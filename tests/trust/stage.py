@@ -205,6 +205,11 @@ class Stage:
     def _key(self):
         return self.server.api("POST", "/keys", {"caller": unique()})["id"]
 
+    def _by_agent(self):
+        """Asks for usage by agent, once the owner has some."""
+        self._done()
+        return "agent"
+
     def _workspace(self):
         return self.server.api("PUT", f"/workspaces/{unique()}", {})["name"]
 

@@ -197,6 +197,8 @@ API = [
     route("DELETE /api/v1/callers/{id}", ADMINS, at={"id": "<caller>"}),
     route("GET /api/v1/workspaces", LISTED_TO_ADMINS, shows="<workspace>"),
     route("GET /api/v1/workspaces/{name}", MEMBERS, at={"name": "<workspace>"}),
+    route("GET /api/v1/workspaces/{name}/usage", MEMBERS, at={"name": "<workspace>"}),
+    route("GET /api/v1/usage", LISTED_TO_BOTH, params={"by": "<by_agent>"}, shows="desk"),
     route("PUT /api/v1/workspaces/{name}", ADMINS, at={"name": "<workspace>"}, json={}),
     route("DELETE /api/v1/workspaces/{name}", ADMINS, at={"name": "<workspace>"}),
     route("GET /api/v1/audit", ADMINS),

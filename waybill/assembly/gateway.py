@@ -10,6 +10,7 @@ from foundation.api import CALLERS_AND_MONITORS, Endpoint
 from foundation.background import Background
 from foundation.database import Database
 from gateway.api import endpoints
+from gateway.api.usage import UsageReports
 from gateway.blobs.store import Blobs
 from gateway.core import Gateway
 from gateway.resolver import AgentResolver
@@ -45,6 +46,7 @@ async def open_gateway(
         database=database,
         blobs=blobs,
         registry=registry.registry,
+        workspaces=trust.workspaces,
         public_cards=registry.public_cards,
         statements=registry.statements,
         outbound=trust.outbound,
@@ -64,6 +66,8 @@ async def open_gateway(
     trust.revocations.subscribe(gateway.feed.revoke)
     trust.revoker.include(gateway.maintenance.cancel_tasks_of_key)
     trust.erasure.include(gateway.maintenance.erase_caller)
+    trust.erasure.include(gateway.usage.erase_caller)  # Last, since the tasks that an erasure ends are counted too.
+    usage = UsageReports(database, trust.workspaces, gateway.workspace_limits, gateway.tasks)
     async with gateway.open(), contextlib.AsyncExitStack() as stack:
         stack.push_async_callback((background := Background()).close)
         trust.encryption.start(background, blobs.convert)
@@ -77,4 +81,8 @@ async def open_gateway(
             settings.default_agent,
         )
         metrics = Endpoint("GET", "/metrics", gateway.metrics.show, CALLERS_AND_MONITORS)
-        yield GatewayPart(gateway, resolver, [*endpoints(gateway, database, registry.registry, trust.audit), metrics])
+        yield GatewayPart(
+            gateway,
+            resolver,
+            [*endpoints(gateway, database, registry.registry, trust.audit), *usage.endpoints(), metrics],
+        )

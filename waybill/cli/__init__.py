@@ -23,6 +23,7 @@ from waybill.cli import (
     send,
     serve,
     tasks,
+    usage,
     workspaces,
 )
 from waybill.locations import SettingsError
@@ -70,6 +71,7 @@ app.command("serve")(serve.command)
 app.command("health")(health.command)
 app.command("demo")(demo.command)
 app.command("send")(send.command)
+app.command("usage")(usage.command)
 app.command("mcp")(mcp.command)
 app.command("conformance")(conformance.command)
 app.command("mock")(mock.command)

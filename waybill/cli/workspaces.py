@@ -13,6 +13,9 @@ app = typer.Typer(help="Give each department its own agents and limits.", no_arg
 WorkspaceArgument: TypeAlias = Annotated[str, typer.Argument(help="The workspace's name.")]
 
 _LIMITS = {
+    "monthlyUsd": "monthly-usd",
+    "monthlyTasks": "monthly-tasks",
+    "openTasks": "open-tasks",
     "requestsPerSecond": "requests-per-second",
 }
 _OPTIONS = {"groups": "group", "agents": "agent", **_LIMITS}
@@ -28,9 +31,12 @@ def set_workspace(
         list[str] | None,
         typer.Option("--agent", metavar="NAME", help="Besides its own, it may use only these. * is any text."),
     ] = None,
+    monthly_usd: Annotated[float | None, typer.Option(help="Dollars in a calendar month.")] = None,
+    monthly_tasks: Annotated[int | None, typer.Option(help="Tasks in a calendar month.")] = None,
+    open_tasks: Annotated[int | None, typer.Option(help="Unfinished tasks at once.")] = None,
     requests_per_second: Annotated[float | None, typer.Option(help="For all of its members together.")] = None,
     unset: Annotated[
-        list[str] | None, typer.Option(metavar="OPTION", help="Take a setting away, such as agent.")
+        list[str] | None, typer.Option(metavar="OPTION", help="Take a setting away, such as monthly-usd.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -45,7 +51,7 @@ def set_workspace(
         if refused.status != 404:
             raise
         before = {}
-    values = (groups, agents and agent_names(agents), requests_per_second)
+    values = (groups, agents and agent_names(agents), monthly_usd, monthly_tasks, open_tasks, requests_per_second)
     given = {field: value for field, value in zip(_OPTIONS, values, strict=True) if value is not None}
     kept = {field: before[field] for field, option in _OPTIONS.items() if field in before and option not in dropped}
     _print(client.request("PUT", _path(name), body=kept | given), as_json)

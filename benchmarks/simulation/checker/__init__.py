@@ -34,7 +34,13 @@ RULES: dict[str, tuple[Callable[[Story], Iterable[str]], ...]] = {
     "explained": (endings.is_true, endings.falls_back_rightly),
     "own outcome": (commands.are_answered, commands.messages_are_told_the_truth, commands.decisions_take_effect),
     "a cancel stops all work": (stopping.cancels_are_honoured, stopping.agents_are_told, stopping.children_end),
-    "money adds up": (money.sums_agree, money.legs_are_charged, money.budgets_hold),
+    "money adds up": (
+        money.sums_agree,
+        money.legs_are_charged,
+        money.budgets_hold,
+        money.roots_workspace_pays,
+        money.months_hold,
+    ),
     "caps hold": (
         admission.room_is_respected,
         admission.legs_are_allowed,

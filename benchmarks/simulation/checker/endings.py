@@ -156,7 +156,7 @@ def _stalled(story: Story) -> bool:
 
 def _has_budget(story: Story) -> bool:
     line = [each.task for each in (*story.ancestors, story)]
-    return bool(story.parent) or any(task.budgets[-1].usd is not None for task in line)
+    return bool(story.parent or story.task.workspace) or any(task.budgets[-1].usd is not None for task in line)
 
 
 def _overspent(story: Story) -> bool:

@@ -61,5 +61,32 @@ def budgets_hold(story: Story) -> Iterator[str]:
                 yield f"The spending passed {budget}, and the task went on."
 
 
+def roots_workspace_pays(story: Story) -> Iterator[str]:
+    """It pays what each task's own legs cost, and counts the task once if an agent may have been given it."""
+    charges = [charge for charge in story.world.month if charge.task_id == story.task.id]
+    if not (*story.ancestors, story)[0].task.workspace:
+        if charges:
+            yield "A workspace has been charged for a task whose root is in none."
+        return
+    if (usd := sum(charge.usd for charge in charges)) != (owed := sum(map(_cost, story.legs))):
+        yield f"The workspace has been charged {usd}, and the task's legs cost {owed}."
+    if not all(map(did_nothing, story.sends)):
+        allowed = {1}
+    else:
+        allowed = {0, 1} if story.sends or any(_may_seem_sent(story, leg) for leg in story.legs) else {0}
+    if (count := sum(charge.tasks for charge in charges)) not in allowed:
+        yield f"The task counts {count} times against its workspace's month."
+
+
+def months_hold(story: Story) -> Iterator[str]:
+    """No price is taken, and no task counted, that the month does not cover."""
+    world, usd, tasks = story.world, 0, 0
+    for charge in world.month:
+        usd, tasks = usd + charge.usd, tasks + charge.tasks
+        is_over = (charge.usd and usd > world.monthly_usd) or (charge.tasks and tasks > world.monthly_tasks)
+        if is_over and charge.is_price and charge.task_id == story.task.id:
+            yield f"It took its workspace's month to {usd} in {tasks} tasks, past the limit."
+
+
 def _cost(leg: LegStory) -> int:
     return int(leg.stored["usd"] if "usd" in leg.stored else leg.stored.get("price", 0))

@@ -65,6 +65,7 @@ class LegStory:
 class Story:
     def __init__(self, task: TaskEvidence, evidence: Evidence, stories: dict[str, "Story"]) -> None:
         self.task, self.limits, self.agents, self.everyone = task, evidence.limits, evidence.agents, stories
+        self.world = evidence
         self.progress: Json = json.loads(task.progress)
         self.decisions: list[Json] = self.progress.get("decisions", [])
         self.on_result = evidence.on_result
