@@ -4,17 +4,31 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Final, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import BigInteger, Column, Connection, Index, Integer, String, Table, delete, func, select
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Index,
+    Integer,
+    String,
+    Table,
+    bindparam,
+    delete,
+    func,
+    or_,
+    select,
+)
 
 from foundation.api import ApiModel, Line
 from foundation.background import Background
-from foundation.caller_store import callers, is_called
+from foundation.caller_store import callers, has_in_name, is_called
 from foundation.callers import Caller
 from foundation.content.columns import ContentBytes
 from foundation.database import Database
@@ -25,9 +39,11 @@ from foundation.times import from_time, to_time
 
 log = logging.getLogger(__name__)
 
-Fact: TypeAlias = str | float | bool | Sequence[str] | None
+Fact: TypeAlias = str | float | bool | Sequence[str] | Mapping[str, Any] | None
 Entry: TypeAlias = dict[str, Any]
 """A row of the log, ready to be written."""
+
+MOST_COUNTED: Final = 10_000
 
 _ANONYMOUS_PER_SECOND = 10
 _ROWS_PER_PRUNE = 1000
@@ -49,6 +65,9 @@ entries = Table(
     Index(None, "caller_id", "id"),
 )
 _INSERT = Prepared(entries.insert())
+_LABEL = func.coalesce(callers.c.display_name, callers.c.name)
+_OF_A_KEY = ("key.", "partner.")
+"""The families whose target is a key's id. Their fact `callerId` says whose key it is."""
 
 
 class AuditSettings(BaseModel):
@@ -64,6 +83,8 @@ class AuditQuery(ApiModel):
     action: Line | None = None
     """An action such as `key.create`, or a family such as `key`."""
     target: Line | None = None
+    partial: bool = False
+    """`caller`, `action` and `target` match any part of a text, in any case. A key is then found by its name too."""
     outcome: Line | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -80,13 +101,22 @@ class AuditEntry(ApiModel):
     credential_id: str | None
     action: str
     target: str
+    target_label: str | None
+    """The name of a key's holder, if the target is a key and its holder has not been erased."""
     outcome: str
     facts: dict[str, Any]
 
 
-class AuditPage(ApiModel):
+class AuditEntries(ApiModel):
     entries: list[AuditEntry]
     next: str | None
+
+
+class AuditPage(AuditEntries):
+    total: int
+    """How many entries match, on all pages, up to 10,000."""
+    total_is_capped: bool
+    """More than `total` match."""
 
 
 class Audit:
@@ -121,14 +151,12 @@ class Audit:
         """Writes an entry in the caller's transaction, so it is committed only if the change is."""
         write_entries(connection, [new_entry(caller, action, target, outcome, facts)])
 
-    async def query(self, query: AuditQuery) -> AuditPage:
+    async def query(self, query: AuditQuery) -> AuditEntries:
         """Newest first."""
-        rows = await self._database.read(lambda connection: connection.execute(_select(query)).mappings().all())
-        found = [
-            AuditEntry.model_validate({**row, "at": to_time(row["at"]), "facts": json.loads(row["facts"])})
-            for row in rows[: query.limit]
-        ]
-        return AuditPage(entries=found, next=str(found[-1].id) if len(rows) > query.limit else None)
+        return await self._database.read(lambda connection: _page(connection, query, _conditions(connection, query)))
+
+    async def counted(self, query: AuditQuery) -> AuditPage:
+        return await self._database.read(partial(_counted_page, query=query))
 
     def start(self, background: Background) -> None:
         if self._retention_us:
@@ -171,24 +199,64 @@ def _prune(before_us: int, connection: Connection) -> int:
     return connection.execute(delete(entries).where(entries.c.id.in_(oldest), entries.c.at < before_us)).rowcount
 
 
-def _select(query: AuditQuery) -> Any:
-    entry = entries.c
-    label = func.coalesce(callers.c.display_name, callers.c.name).label("caller_label")
-    found = select(entries, callers.c.name.label("caller"), label).outerjoin(callers, callers.c.id == entry.caller_id)
-    if query.caller is not None:
-        named = select(callers.c.id).where(is_called(query.caller)).correlate(None)
-        found = found.where((entry.caller_id == query.caller) | entry.caller_id.in_(named))
-    if query.action is not None:
-        family = entry.action.startswith(f"{query.action}.", autoescape=True)
-        found = found.where((entry.action == query.action) | family)
-    if query.target is not None:
-        found = found.where(entry.target == query.target)
-    if query.outcome is not None:
-        found = found.where(entry.outcome == query.outcome)
-    if query.since is not None:
-        found = found.where(entry.at >= from_time(query.since))
-    if query.until is not None:
-        found = found.where(entry.at < from_time(query.until))
+def _counted_page(connection: Connection, query: AuditQuery) -> AuditPage:
+    page = _page(connection, query, where := _conditions(connection, query))
+    total = len(page.entries)
+    if page.next or query.cursor is not None:
+        some = select(entries.c.id).where(*where).limit(MOST_COUNTED + 1)
+        total = connection.execute(select(func.count()).select_from(some.subquery())).scalar_one()
+    return AuditPage(**dict(page), total=min(total, MOST_COUNTED), total_is_capped=total > MOST_COUNTED)
+
+
+def _page(connection: Connection, query: AuditQuery, where: list[ColumnElement[bool]]) -> AuditEntries:
+    chosen = select(entries, callers.c.name.label("caller"), _LABEL.label("caller_label")).where(*where)
+    chosen = chosen.outerjoin(callers, callers.c.id == entries.c.caller_id)
     if query.cursor is not None:
-        found = found.where(entry.id < query.cursor)
-    return found.order_by(entry.id.desc()).limit(query.limit + 1)
+        chosen = chosen.where(entries.c.id < query.cursor)
+    rows = connection.execute(chosen.order_by(entries.c.id.desc()).limit(query.limit + 1)).mappings().all()
+    found = [
+        AuditEntry.model_validate(
+            {**row, "at": to_time(row["at"]), "facts": json.loads(row["facts"]), "target_label": None}
+        )
+        for row in rows[: query.limit]
+    ]
+    if of_keys := [entry for entry in found if entry.action.startswith(_OF_A_KEY) and "callerId" in entry.facts]:
+        labels = _labels(connection, {entry.facts["callerId"] for entry in of_keys})
+        for entry in of_keys:
+            entry.target_label = labels.get(entry.facts["callerId"])
+    return AuditEntries(entries=found, next=str(found[-1].id) if len(rows) > query.limit else None)
+
+
+def _labels(connection: Connection, caller_ids: Collection[str]) -> dict[str, str]:
+    return dict(connection.execute(select(callers.c.id, _LABEL).where(callers.c.id.in_(caller_ids))).all())
+
+
+def _conditions(connection: Connection, query: AuditQuery) -> list[ColumnElement[bool]]:
+    entry, where = entries.c, list[ColumnElement[bool]]()
+    if query.caller is not None:
+        named = select(callers.c.id).where((has_in_name if query.partial else is_called)(query.caller)).correlate(None)
+        where.append((entry.caller_id == query.caller) | entry.caller_id.in_(named))
+    if query.action is not None and query.partial:
+        where.append(entry.action.icontains(query.action, autoescape=True))
+    elif query.action is not None:
+        where.append((entry.action == query.action) | entry.action.startswith(f"{query.action}.", autoescape=True))
+    if query.target is not None and query.partial:
+        where.append(entry.target.icontains(query.target, autoescape=True) | _is_key_of(connection, query.target))
+    elif query.target is not None:
+        where.append(entry.target == query.target)
+    if query.outcome is not None:
+        where.append(entry.outcome == query.outcome)
+    if query.since is not None:
+        where.append(entry.at >= from_time(query.since))
+    if query.until is not None:
+        where.append(entry.at < from_time(query.until))
+    return where
+
+
+def _is_key_of(connection: Connection, text: str) -> ColumnElement[bool]:
+    """Selects the entries about keys whose holder has the text in its name. Facts may be encrypted, so SQL cannot."""
+    key_ids = set[str]()
+    if holders := set(connection.scalars(select(callers.c.id).where(has_in_name(text)))):
+        of_keys = select(entries.c.target, entries.c.facts).where(or_(*map(entries.c.action.startswith, _OF_A_KEY)))
+        key_ids = {key for key, facts in connection.execute(of_keys) if json.loads(facts).get("callerId") in holders}
+    return entries.c.target.in_(bindparam("key_ids", list(key_ids), literal_execute=True))

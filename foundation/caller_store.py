@@ -1,5 +1,6 @@
 """The table of callers. A caller is a name at an issuer; after an erasure, that name gets a new id."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -42,6 +43,12 @@ callers = Table(
 def is_called(name: str) -> ColumnElement[bool]:
     """Whether a caller has this name, or is shown as this."""
     return (callers.c.name == name) | (callers.c.display_name == name)
+
+
+def has_in_name(text: str) -> ColumnElement[bool]:
+    """As `is_called`, for a part of a name in any case. Both cases are spelt out, since SQLite folds only ASCII."""
+    pattern = "".join(f"(?:{'|'.join(map(re.escape, sorted({each, each.lower(), each.upper()})))})" for each in text)
+    return callers.c.name.regexp_match(pattern) | callers.c.display_name.regexp_match(pattern)
 
 
 def ensure_caller(database: Database, connection: Connection, issuer: str, name: str) -> str:

@@ -48,6 +48,10 @@ class AgentQuery(AgentFilters):
 class AgentPage(ApiModel):
     agents: list[AgentView]
     next: str | None
+    total: int
+    """How many agents match, on all pages. A search counts no further than the end of this page."""
+    total_is_capped: bool
+    """More than `total` match."""
 
 
 class Approval(ApiModel):
@@ -144,14 +148,17 @@ class AgentApi:
         if not searching:
             records = list(islice(filter(wanted, self._registry.registered(after=query.cursor)), query.limit + 1))
             views = await self._views.many(caller, records[: query.limit])
-            return AgentPage(agents=views, next=views[-1].name if len(records) > query.limit else None)
+            following = views[-1].name if len(records) > query.limit else None
+            total = sum(map(wanted, self._registry.registered()))
+            return AgentPage(agents=views, next=following, total=total, total_is_capped=False)
         start = _offset(query.cursor)
         end = start + query.limit
         found = await self._registry.search_among(wanted, query.q, end + 1)
         views = await self._views.many(caller, [record for record, _ in found[start:end]])
         for view, (_, hit) in zip(views, found[start:end], strict=True):
             view.match = MatchView(score=round(hit.score, 4), skill=hit.skill_id or None)
-        return AgentPage(agents=views, next=str(end) if len(found) > end else None)
+        more = len(found) > end
+        return AgentPage(agents=views, next=str(end) if more else None, total=len(found[:end]), total_is_capped=more)
 
     async def show(self, caller: Caller, name: str) -> AgentView:
         """Shows an agent."""

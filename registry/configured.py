@@ -15,6 +15,7 @@ from foundation.backoff import backoff
 from foundation.callers import ADMIN
 from foundation.database import StoreUnavailable
 from registry import policy
+from registry.audited_settings import audited_values, differing
 from registry.backends import at_backends, keeping_weights
 from registry.credentials import BOUND_SETTINGS, bound
 from registry.directory import Registry
@@ -98,7 +99,8 @@ class ConfiguredAgents:
             record = await self._registry.add(policy.trusting(ADMIN, new_record(name, settings, source="config")))
         except NameTaken:
             return False
-        self._audit.record(None, "agent.register", name, agentId=record.id, source="config")
+        values = audited_values(record, differing(settings))
+        self._audit.record(None, "agent.register", name, agentId=record.id, source="config", values=values)
         return True
 
     async def _change(self, record: AgentRecord, change: RecordChange) -> None:
@@ -109,7 +111,8 @@ class ConfiguredAgents:
                     changed = await self._registrar.change_with_card(record, change)
         before, after = await self._registry.update(record.id, change)
         if changed or after is not before:
-            self._audit.record(None, "agent.change", record.name, agentId=record.id, source="config")
+            values = audited_values(after, differing(after.settings, record.settings))
+            self._audit.record(None, "agent.change", record.name, agentId=record.id, source="config", values=values)
 
     async def _fetch_card(self, record: AgentRecord, *, first: bool = False) -> None:
         if record.settings.disabled:

@@ -11,6 +11,7 @@ from foundation.callers import Caller
 from foundation.workspaces.directory import Workspaces
 from registry import policy
 from registry.addresses import host_of
+from registry.audited_settings import audited_values, differing
 from registry.card_versions import blank_card, with_card, with_held_card_serving
 from registry.credentials import BOUND_SETTINGS, bound
 from registry.directory import Registry
@@ -84,7 +85,8 @@ class Registrar:
         for _, name in zip(range(_NAMES_TRIED), free, strict=False):
             with contextlib.suppress(NameTaken):  # Another request, or node, was quicker.
                 record = await self._registry.add(record.replace(name=name), loaded.original)
-                self._record_audit(caller, "agent.register", record, source=record.source)
+                values = audited_values(record, differing(record.settings))
+                self._record_audit(caller, "agent.register", record, source=record.source, values=values)
                 if loaded.url:
                     await self._status_store.record_refresh(record.id, loaded.url, loaded.etag)
                 return record
@@ -118,7 +120,7 @@ class Registrar:
             return with_card(after, loaded.checked_card, approved=caller.is_admin) if loaded else after
 
         after = await self._apply(caller, record, change, loaded)
-        self._record_audit(caller, "agent.change", after, settings=sorted(given))
+        self._record_audit(caller, "agent.change", after, settings=sorted(given), values=audited_values(after, given))
         return after
 
     async def set_weights(self, caller: Caller, record: AgentRecord, weights: Mapping[str, int]) -> AgentRecord:

@@ -13,7 +13,7 @@ from foundation.access.issuers import RESOURCE_METADATA, Issuer
 from foundation.access.keys import Keys, StoredKey
 from foundation.access.revoker import KeyRevoker, RevokeQuery
 from foundation.api import ADMINS, CALLERS, PUBLIC, ApiModel, Endpoint, Line, Problem
-from foundation.audit import Audit, AuditPage, AuditQuery
+from foundation.audit import Audit, AuditEntries, AuditPage, AuditQuery
 from foundation.caller_store import caller_exists, list_callers
 from foundation.callers import ADMIN, Caller, CallerRole
 from foundation.database import Database
@@ -202,12 +202,12 @@ def caller_endpoints(database: Database, erasure: Erasure) -> list[Endpoint]:
 def audit_endpoints(audit: Audit) -> list[Endpoint]:
     async def page(query: AuditQuery) -> AuditPage:
         """Reads the audit log, newest first."""
-        return await audit.query(query)
+        return await audit.counted(query)
 
     async def export(query: AuditQuery) -> Response:
         """Exports every matching entry as JSON Lines, newest first."""
 
-        async def lines(found: AuditPage) -> AsyncIterator[str]:
+        async def lines(found: AuditEntries) -> AsyncIterator[str]:
             while True:
                 yield "".join(f"{entry.model_dump_json(ensure_ascii=True)}\n" for entry in found.entries)
                 if found.next is None:

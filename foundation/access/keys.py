@@ -32,6 +32,7 @@ from foundation.callers import Caller, CallerRole, Grant
 from foundation.database import Database, StoreUnavailable
 from foundation.rates import RateLimiter
 from foundation.schema import metadata, now_us
+from foundation.times import to_time
 
 PREFIX = "wb_"
 
@@ -163,6 +164,7 @@ class Keys:
             names = None if agents is None else list(bound)
             facts: dict[str, Any] = {"role": role, "agents": names} | ({"actsFor": acts_for} if acts_for else {})
             facts |= {"workspace": workspace} if workspace else {}
+            facts |= {"expiresAt": to_time(expires_at).isoformat(timespec="seconds")} if expires_at else {}
             self._audit.record_in(connection, by, "key.create", key_id, callerId=caller_id, **facts)
             if also:
                 also(connection, key_id, caller_id)
@@ -179,7 +181,7 @@ class Keys:
         bound = {agent: self._agent_id(agent) for agent in agents}
 
         def write(connection: Connection) -> str | None:
-            if not connection.execute(update(keys).where(keys.c.id == key_id).values(confined=True)).rowcount:
+            if not (caller_id := _update(connection, key_id, confined=True)):
                 return None
             earlier = delete(key_agents).where(key_agents.c.key_id == key_id)
             kept = dict(connection.execute(earlier.returning(key_agents.c.name, key_agents.c.agent_id)).tuples().all())
@@ -188,7 +190,7 @@ class Keys:
                     {"key_id": key_id, "name": name, "agent_id": id or kept.get(name)} for name, id in bound.items()
                 ]
                 connection.execute(key_agents.insert(), rows)
-            self._audit.record_in(connection, by, "key.change", key_id, agents=list(bound))
+            self._audit.record_in(connection, by, "key.change", key_id, callerId=caller_id, agents=list(bound))
             return key_id
 
         return await self._change(write)
@@ -197,9 +199,9 @@ class Keys:
         """Puts a key in a workspace, or in none. Gives `None` if there is no such key."""
 
         def write(connection: Connection) -> str | None:
-            if not connection.execute(update(keys).where(keys.c.id == key_id).values(workspace=workspace)).rowcount:
+            if not (caller_id := _update(connection, key_id, workspace=workspace)):
                 return None
-            self._audit.record_in(connection, by, "key.change", key_id, workspace=workspace)
+            self._audit.record_in(connection, by, "key.change", key_id, callerId=caller_id, workspace=workspace)
             return key_id
 
         return await self._change(write)
@@ -366,6 +368,13 @@ def _new_secret() -> str:
 
 def _grant(agents: Mapping[str, str | None]) -> Grant:
     return Grant(frozenset(filter(None, agents.values())), frozenset(name for name, id in agents.items() if not id))
+
+
+def _update(connection: Connection, key_id: str, **values: object) -> str | None:
+    """Gives the id of the key's caller, or `None` if there is no such key."""
+    changed = update(keys).where(keys.c.id == key_id).values(values)
+    caller_id: str | None = connection.scalar(changed.returning(keys.c.caller_id))
+    return caller_id
 
 
 def _read(key_ids: Iterable[str] | None, connection: Connection) -> list[StoredKey]:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, cast, get_args
 
 from pydantic import Field
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -60,6 +60,7 @@ _DETAIL_CHARACTERS = 2000
 StateWord = Literal[
     "submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected"
 ]
+StateGroup = Literal["unfinished", "queued", "failed-or-rejected"]
 
 
 class TaskQuery(ApiModel):
@@ -69,11 +70,14 @@ class TaskQuery(ApiModel):
     """Only the tasks that were last updated at this time or later. A time with no zone is UTC."""
     until: datetime | None = None
     """Only the tasks that were last updated before this time."""
-    reason: Reason | None = None
-    """Only the tasks that the gateway ended with this `terminationReason`."""
+    reason: Reason | Literal["none"] | None = None
+    """Only the tasks that the gateway ended with this `terminationReason`, or those that have none."""
     agent: Line | None = None
+    """Only the tasks that were started with this agent, or are now with it."""
+    agent_id: Line | None = None
+    """Only the tasks that were started with the agent that has this `id`."""
     caller: Line | None = None
-    state: StateWord | None = None
+    state: Literal[StateWord, StateGroup] | None = None
     context_id: Line = ""
     held: bool = False
     """Only the tasks that wait for an approval or are with a person."""
@@ -145,15 +149,21 @@ class TaskReads:
             named = await self._database.read(partial(listing.callers_named, name=query.caller))
             caller_ids = [caller_id for caller_id in named if caller_ids is None or caller_id in caller_ids]
         allowed = self._tasks.agents_of(caller)
+        started_with = None if as_approver else allowed
+        if query.agent_id:
+            started_with = [query.agent_id] if started_with is None or query.agent_id in started_with else []
         selection = Selection(
             caller_ids=caller_ids,
-            agent_ids=None if as_approver else allowed,
+            agent_ids=started_with,
             active_ids=allowed if as_approver else None,
             approver=self._approver(caller) if as_approver else None,
             handled_by=handled_by,
             direct=True,
             context_id=query.context_id,
-            state=TaskState.from_word(query.state) if query.state else None,
+            state=TaskState.from_word(query.state) if query.state and query.state in get_args(StateWord) else None,
+            unfinished=query.state == "unfinished",
+            queued=query.state == "queued",
+            failed=query.state == "failed-or-rejected",
             held=query.held,
             since=from_time(query.since) if query.since else None,
             until=from_time(query.until) if query.until else None,

@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, exists, func, literal_column, select
 
@@ -16,7 +16,7 @@ from gateway.delegation.terms import MICRO
 from gateway.machine.records import TaskRecord
 from gateway.reasons import Reason
 from gateway.store import journal, rows, tallies
-from gateway.store.tables import UNSUCCESSFUL, task_words, tasks
+from gateway.store.tables import UNSUCCESSFUL, queue, task_words, tasks
 
 MOST_COUNTED: Final = 10_000
 """A listing counts no further than this, and a search for words takes only so many matches, the newest."""
@@ -52,16 +52,21 @@ class Selection:
     """Calls that an agent answered with a message or an error are listed too."""
     context_id: str = ""
     state: TaskState | None = None
+    unfinished: bool = False
+    failed: bool = False
+    """Only tasks that failed or were rejected."""
+    queued: bool = False
+    """Only tasks in a queue. `handled_by` then names the agents that they wait for."""
     held: bool = False
     """Only tasks that wait for an approval or are with a person."""
     since: int | None = None
     until: int | None = None
     """Both are of a task's last status. `until` itself is left out."""
-    reason: Reason | None = None
+    reason: Reason | Literal["none"] | None = None
 
     @property
     def only_open(self) -> bool:
-        return self.held or (self.state is not None and self.state not in TERMINAL)
+        return self.held or self.unfinished or self.queued or (self.state is not None and self.state not in TERMINAL)
 
     def conditions(self) -> list[ColumnElement[bool]]:
         where = [(tasks.c.seq > 0) | tasks.c.ended_at.is_not(None) if self.direct else tasks.c.seq > 0]
@@ -69,7 +74,10 @@ class Selection:
             where.append(tasks.c.caller_id.in_(self.caller_ids))
         if self.agent_ids is not None:
             where.append(tasks.c.agent_id.in_(self.agent_ids))
-        if self.handled_by is not None:
+        if self.queued:
+            at = [] if self.handled_by is None else [queue.c.agent_id.in_(self.handled_by)]
+            where.append(tasks.c.id.in_(select(queue.c.task_id).where(*at).correlate(None)))
+        elif self.handled_by is not None:
             where.append(tasks.c.agent_id.in_(self.handled_by) | tasks.c.active_agent_id.in_(self.handled_by))
         if self.active_ids is not None:
             where.append(_AWAITED.in_(self.active_ids))
@@ -79,6 +87,8 @@ class Selection:
             where.append(tasks.c.context_id == self.context_id.replace("\0", "\1"))  # No stored id has either.
         if self.state:
             where.append(tasks.c.state == self.state.word)
+        if self.failed:
+            where.append(tasks.c.state != TaskState.CANCELED.word)
         if self.held:
             where.append(tasks.c.hold.is_not(None))
         if self.only_open:
@@ -88,8 +98,8 @@ class Selection:
         if self.until is not None:
             where.append(tasks.c.updated_at < self.until)
         if self.reason:
-            where.append(tasks.c.reason == self.reason.value)
-        if self.reason or self.state in TERMINAL - {TaskState.COMPLETED}:
+            where.append(tasks.c.reason.is_(None) if self.reason == "none" else tasks.c.reason == self.reason.value)
+        if self.failed or isinstance(self.reason, Reason) or self.state in TERMINAL - {TaskState.COMPLETED}:
             where.append(literal_column(UNSUCCESSFUL))
         return where
 

@@ -36,6 +36,8 @@ class Spread(NamedTuple):
 
 class Slice(NamedTuple):
     start: int
+    end: int
+    """The first microsecond that is left out."""
     tasks: int
     failed: int
 
@@ -126,4 +128,5 @@ def _volume(found: Sequence[_TaskFigures], since: int, until: int, slices: int) 
         index = (task.updated_at - since) // width
         every[index] += 1
         failed[index] += task.state in _FAILED
-    return [Slice(since + index * width, every[index], failed[index]) for index in range(slices)]
+    edges = [min(since + index * width, until + 1) for index in range(slices + 1)]
+    return [Slice(edges[index], edges[index + 1], every[index], failed[index]) for index in range(slices)]

@@ -82,7 +82,8 @@ class PartnerStore:
 
         def write(connection: Connection) -> str:
             connection.execute(update(partners).where(partners.c.key_id == partner.key_id).values(_waiting_for(code)))
-            self._audit.record_in(connection, by, "partner.invite", partner.key_id, renewed=True)
+            caller_id = connection.scalar(select(keys.c.caller_id).where(keys.c.id == partner.key_id))
+            self._audit.record_in(connection, by, "partner.invite", partner.key_id, callerId=caller_id, renewed=True)
             return partner.key_id
 
         if code:

@@ -52,3 +52,27 @@ async def test_unauthenticated_requests_cannot_flood_the_log(trust, database):
         trust.audit.record(None, "auth.refuse", "", outcome="refused")
     await committed(database)
     assert 10 <= len((await trust.audit.query(AuditQuery(limit=1000))).entries) < 500
+
+
+async def test_a_partial_filter_takes_any_part_in_any_case_and_finds_a_revoked_key_by_its_name(api, database):
+    made = (await api.post("/api/v1/keys", json={"caller": "Zoë Ärger (50%)"})).json()
+    await api.post("/api/v1/keys", json={"caller": "other"})
+    await api.get("/api/v1/audit", headers=bearer(made["key"]))
+    await api.patch(f"/api/v1/keys/{made['id']}", json={"agents": ["desk"]})
+    await api.delete(f"/api/v1/keys/{made['id']}")
+    await committed(database)
+
+    async def found(**filters):
+        entries = (await api.get("/api/v1/audit", params={"partial": True} | filters)).json()["entries"]
+        return [(entry["action"], entry["targetLabel"]) for entry in entries]
+
+    of_the_key = [(f"key.{act}", "Zoë Ärger (50%)") for act in ("revoke", "change", "create")]
+    assert await found(target="OË ä") == await found(target=made["id"][4:].upper()) == of_the_key
+    assert await found(caller="ärger (5") == await found(action="REFUS") == [("api.refuse", None)]
+    assert await found(caller="z.ë") == await found(action="k%") == await found(caller="Zoë", partial=False) == []
+    page = (await api.get("/api/v1/audit", params={"action": "key", "limit": 1})).json()
+    assert (page["total"], page["totalIsCapped"]) == (4, False)
+
+    await api.delete(f"/api/v1/callers/{made['callerId']}")
+    assert await found(target="zoë") == []
+    assert {label for _, label in await found(target=made["id"])} == {None}

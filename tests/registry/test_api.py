@@ -221,6 +221,21 @@ def test_admin_actions_are_audited(server):
     assert [entry["action"] for entry in entries] == ["agent.remove", "agent.change", "agent.register"]
 
 
+def test_an_audit_entry_has_the_new_settings_and_no_secret(each_server, sdk_agent):
+    name = each_server.register(sdk_agent, priceUsd=2)
+    change = {"priceUsd": None, "approval": True, "auth": {"bearer": "planted"}, "headers": {"X-Team": "planted"}}
+    each_server.api("PATCH", f"/agents/{name}", change)
+    each_server.key()  # A later write, so the entries before it are committed.
+
+    listed = each_server.cli("audit", "list", "-p", "--target", name[3:].upper(), "--caller", "DMI", "--json").stdout
+
+    changed, registered = (entry["facts"]["values"] for entry in json.loads(listed)["entries"])
+    assert changed.pop("auth")["kinds"] == ["bearer"]
+    assert changed == {"approval": True, "headers": ["X-Team"], "priceUsd": None}
+    assert (sorted(registered), registered["priceUsd"]) == (["priceUsd", "url"], 2)
+    assert "planted" not in listed
+
+
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="The sample cards are not here.")
 def test_every_sample_card_is_registered_and_served_or_refused_with_a_reason(start_server):
     server = start_server(config="registry = { probe_seconds = 0 }\ndurability = 'process'")

@@ -30,7 +30,8 @@ def dollars(usd: float) -> str:
 
 
 def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}" if noun else f"{number:,}"
+    plural = noun[:-1] + "ies" if noun.endswith(("ry", "cy")) else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}" if noun else f"{number:,}"
 
 
 def words(name: str) -> str:

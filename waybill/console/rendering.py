@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from waybill.console import formatting
+from waybill.console import formatting, lists
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -34,5 +34,6 @@ class Renderer:
             lstrip_blocks=True,
         )
         environment.filters.update(formatting.FILTERS)
+        environment.globals["page_links"] = lists.page_links
         environment.globals["static_digest"] = hashlib.sha256(b"".join(self.static.values())).hexdigest()[:12]
         return environment

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from foundation.api import Problem
-from waybill.console.pages import access, agents, conformance, messages, overview, sign_in, tasks
+from waybill.console.pages import access, agents, audit, conformance, messages, overview, sign_in, task_lists, tasks
 from waybill.console.rendering import STATIC
 from waybill.console.serving import ConsolePage
 from waybill.console.visit import Visit
@@ -39,7 +39,7 @@ PAGES = [
     ConsolePage("GET", "/agents/{name}/conformance/report.{extension}", conformance.download),
     ConsolePage("GET", "/agents/{name}/try", messages.form),
     ConsolePage("POST", "/agents/{name}/try", messages.start, messages.form),
-    ConsolePage("GET", "/tasks", tasks.search),
+    ConsolePage("GET", "/tasks", task_lists.search),
     ConsolePage("GET", "/tasks/{task_id}", tasks.show),
     ConsolePage("POST", "/tasks/{task_id}", tasks.act, tasks.show),
     ConsolePage("GET", "/tasks/{task_id}/events", tasks.events),
@@ -48,6 +48,6 @@ PAGES = [
     ConsolePage("GET", "/inbox", tasks.inbox),
     ConsolePage("GET", "/keys", access.keys),
     ConsolePage("POST", "/keys", access.change_keys, access.keys),
-    ConsolePage("GET", "/audit", access.audit),
-    ConsolePage("GET", "/audit/export", access.export_audit),
+    ConsolePage("GET", "/audit", audit.search),
+    ConsolePage("GET", "/audit/export", audit.export),
 ]

@@ -1,4 +1,4 @@
-"""Keys and the audit log."""
+"""Keys."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +11,6 @@ from waybill.console.visit import Visit
 
 _LIFETIMES = (1, 7, 30, 90, 365)
 _MOST_KEYS = 200
-_AUDIT_FILTERS = ("caller", "action", "target", "outcome")
 
 
 async def keys(visit: Visit, created: CreatedKey | None = None) -> Response:
@@ -45,15 +44,3 @@ async def change_keys(visit: Visit) -> Response:
         "expires_at": datetime.now(UTC) + timedelta(days=int(days)) if days else None,
     }
     return await keys(visit, await visit.call("POST /keys", body))
-
-
-async def audit(visit: Visit) -> Response:
-    asked = visit.asked(*_AUDIT_FILTERS)
-    page = await visit.call("GET /audit", asked | visit.asked("cursor") | {"limit": 50})
-    return visit.show("audit.html", page=page, asked=asked)
-
-
-async def export_audit(visit: Visit) -> Response:
-    response: Response = await visit.call("GET /audit/export", visit.asked(*_AUDIT_FILTERS))
-    response.headers["Content-Disposition"] = 'attachment; filename="audit.jsonl"'
-    return response

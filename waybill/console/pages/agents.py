@@ -26,7 +26,7 @@ async def search(visit: Visit) -> Response:
     asked = visit.asked("q", "health", "tag")
     page: AgentPage = await visit.call("GET /agents", asked | visit.asked("cursor") | {"limit": 30})
     agents = [(agent, AgentCard.model_validate(agent.card)) for agent in page.agents]
-    return visit.show("agents.html", agents=agents, next=page.next, asked=asked)
+    return visit.show("agents.html", agents=agents, page=page, asked=asked)
 
 
 async def form(visit: Visit) -> Response:

@@ -29,6 +29,17 @@ async def show(visit: Visit) -> Response:
             agent_ids=gateway.tasks.agents_of(caller),
         )
     )
+
+    def tasks_url(since: int = summary.since, until: int = now + 1, **filters: str) -> str:
+        """The list of just those tasks that a figure counts."""
+        return visit.url("/tasks", since=to_time(since).isoformat(), until=to_time(until).isoformat(), **filters)
+
     return visit.show(
-        "overview.html", summary=summary, period=period, periods=_PERIODS, name_of=gateway.tasks.name_of, at=to_time
+        "overview.html",
+        summary=summary,
+        period=period,
+        periods=_PERIODS,
+        name_of=gateway.tasks.name_of,
+        at=to_time,
+        tasks_url=tasks_url,
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 from functools import partial
-from typing import get_args
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -13,7 +12,6 @@ from a2a_wire.types import Part, Task
 from foundation.api import Problem
 from gateway.answer import content_of
 from gateway.api.problems import as_problems
-from gateway.api.reads import StateWord
 from gateway.api.views import TaskDetail, TaskList, TreeNode
 from gateway.rules.file_urls import read_file_url
 from waybill.console import conversation, journal, timeline
@@ -36,12 +34,6 @@ _PAGE_BYTES = 2 * 1024 * 1024
 _INBOX_BYTES = 256 * 1024
 _DECISIONS = ("approve", "deny", "finish")
 _SANDBOX = {"Content-Security-Policy": "sandbox; default-src 'none'"}
-
-
-async def search(visit: Visit) -> Response:
-    asked = visit.asked("agent", "caller", "state", "context_id")
-    page: TaskList = await visit.call("GET /tasks", asked | visit.asked("cursor"))
-    return visit.show("tasks.html", page=page, asked=asked, states=get_args(StateWord))
 
 
 async def inbox(visit: Visit) -> Response:

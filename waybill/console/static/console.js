@@ -18,6 +18,11 @@ document.addEventListener("click", async ({ target }) => {
   }
 });
 
+// The way back to a list leads to the filters and the page that it was left at.
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("a.back") && document.referrer.startsWith(`${target.href}?`)) target.href = document.referrer;
+});
+
 // A second click, while the first is on its way, would start a second task.
 const sent = new Set();
 addEventListener("pageshow", () => sent.clear());
