@@ -7,7 +7,12 @@ SECOND = 10**6
 
 
 async def store(database, *rows):
-    blank = {column.name: None if column.nullable else column.type.python_type() for column in tasks.c}
+    blank = {column.name: column.type.python_type() for column in tasks.c if not column.nullable}
+    blank |= {column.name: None for column in tasks.c if column.nullable} | {
+        "context_id": "",
+        "terms": b"",
+        "progress": b"",
+    }
     blank |= {"caller_id": "me", "agent_id": "a", "seq": 1, "state": "completed"}
     await database.write(lambda connection: connection.execute(tasks.insert(), [blank | row for row in rows]).close())
 
