@@ -3,7 +3,7 @@
 A thousand tasks are sent through each server. In the large store, their rows are then copied under older ids and
 times, all for the same caller and agent. The two servers are measured alternately, and the figures are their CPU time.
 
-With `--search`, it gives instead how long each kind of search takes in the large store, by the clock.
+With `--search`, it gives instead how long each kind of search takes in the large store, by the clock and in CPU.
 """
 
 import argparse
@@ -124,8 +124,8 @@ def _filled(size, agent, cluster, sent, copied_tables, *, encrypted=False):
 
 
 def searches(size, agent, cluster=None, *, sent=SENT, encrypted=False, rounds=5):
-    """Gives the total and the median seconds of each search, as an admin."""
-    with _filled(size, agent, cluster, sent, _SEARCHED, encrypted=encrypted) as (server, _, ids):
+    """Gives each search's total, median seconds and mean seconds of CPU, as an admin."""
+    with _filled(size, agent, cluster, sent, _SEARCHED, encrypted=encrypted) as (server, target, ids):
         newest = server.api("GET", "/tasks?state=completed")["tasks"][0]
         long_ago = to_time(int(sorted(ids)[size // 10][:_PREFIX], 16) * _US_PER_PREFIX).isoformat()
         queries = {
@@ -140,29 +140,29 @@ def searches(size, agent, cluster=None, *, sent=SENT, encrypted=False, rounds=5)
         }
         figures = {}
         for name, query in queries.items():
-            took = []
+            took, before = [], _used(target, cluster)
             for _ in range(rounds):
                 began = time.perf_counter()
                 total = server.request("GET", "/api/v1/tasks", params=query).json()["total"]
                 took.append(time.perf_counter() - began)
-            figures[name] = total, statistics.median(took)
+            figures[name] = total, statistics.median(took), (_used(target, cluster) - before) / rounds
         return figures
+
+
+def _used(target, cluster):
+    return target.cpu_seconds() + (cpu_seconds(cluster.pid) if cluster else 0)
 
 
 def run(sizes, rounds, seconds, cluster=None):
     """Gives the median microseconds of CPU by load and size. PostgreSQL's are counted in."""
     samples = defaultdict(lambda: defaultdict(list))
-
-    def used(target):
-        return target.cpu_seconds() + (cpu_seconds(cluster.pid) if cluster else 0)
-
     with run_module("benchmarks.stub_agent") as agent, contextlib.ExitStack() as stack:
         stores = {size: stack.enter_context(store_of(size, agent, cluster)) for size in sizes}
         for name, load in {"get": gets, "list": lists, "send": sends}.items():  # Sending, last, grows the stores.
             for size, (target, ids) in [*stores.items()] * rounds:
-                before = used(target)
+                before = _used(target, cluster)
                 count = asyncio.run(load(target, lasting(seconds), ids))
-                samples[name][size].append((used(target) - before) / count * 1e6)
+                samples[name][size].append((_used(target, cluster) - before) / count * 1e6)
     return {name: [statistics.median(taken[size]) for size in sizes] for name, taken in samples.items()}
 
 
@@ -177,8 +177,11 @@ def main():
         if options.search:
             with run_module("benchmarks.stub_agent") as agent:
                 found = searches(options.tasks, agent, cluster, encrypted=options.encrypted)
-            rows = [[name, f"{total:,}", f"{took * 1000:,.0f}"] for name, (total, took) in found.items()]
-            print_table(["search", "total", "milliseconds"], rows)
+            rows = [
+                [name, f"{total:,}", *(f"{each * 1000:,.0f}" for each in took)]
+                for name, (total, *took) in found.items()
+            ]
+            print_table(["search", "total", "ms", "ms of CPU"], rows)
             return
         figures = run([SENT, options.tasks], rounds=5, seconds=1.5, cluster=cluster)
     rows = [

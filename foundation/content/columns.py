@@ -3,6 +3,7 @@
     Column("payload", ContentBytes, nullable=False)   # JSON or other UTF-8, as bytes. Only Python can look inside.
     Column("context_id", ContentName, index=True)     # Short text that queries find with `==` and `in_`.
 
+The store's setting is followed by every query that names the column, but not by SQL written as text.
 A migration creates them as `LargeBinary` and `String`. Their table needs a primary key, by which it is converted.
 """
 
