@@ -15,6 +15,7 @@ from registry.settings import ADDRESS_SETTINGS, SOURCES, AgentOptions
 
 PUBLISHER_AGENTS = 1000
 _ADMINS_ONLY = frozenset({"retention_days", "pinned", "identity", "forward_headers"})
+_CONTROLS = frozenset({"approval", "price_usd", "usage"})
 _CHANGEABLE_BY_API = {
     "config": frozenset({"disabled"}),
     "catalog": frozenset(
@@ -33,6 +34,7 @@ _CHANGEABLE_BY_API = {
             "queue_seconds",
             "capture_seconds",
             "price_usd",
+            "usage",
             "workspace",
             "retention_days",
         }
@@ -43,9 +45,8 @@ _CHANGEABLE_BY_API = {
 def owned(caller: Caller, record: AgentRecord) -> AgentRecord:
     """A new record, with its owner. A publisher's agent belongs to the publisher's workspace, if it has one."""
     settings = record.settings
-    if caller.is_admin:  # The workspace's publishers must not undo what only an admin may set.
-        decided = frozenset(name for name in _ADMINS_ONLY if settings.workspace and getattr(settings, name))
-        return record.replace(locked=decided)
+    if caller.is_admin:
+        return record.replace(locked=_controls(settings))
     if len(caller.workspaces) > 1 and not settings.workspace:
         raise Problem(
             400, f"Say which of your workspaces owns the agent, as `workspace`: {', '.join(caller.workspaces)}."
@@ -119,6 +120,8 @@ def changed(caller: Caller, record: AgentRecord, options: AgentOptions) -> Agent
     if caller.is_admin and (record.publisher or settings.workspace or record.source != "api"):
         undecided = {name for name in given if given[name] == AgentOptions.model_fields[name].default}
         record = record.replace(locked=record.locked.union(given) - undecided)
+    if caller.is_admin and "workspace" in differing and record.source == "api" and not record.publisher:
+        record = record.replace(locked=record.locked | _controls(settings))
     conformance = record.conformance if settings.same_address(record.settings) else None
     record = record.replace(settings=settings, conformance=conformance)
     return trusting(caller, record, given.keys() if caller.is_admin else differing)
@@ -142,6 +145,11 @@ def declared(record: AgentRecord, settings: AgentSettings) -> AgentRecord:
 
 def retired(record: AgentRecord) -> AgentRecord:
     return record.replace(retired=True, settings=record.settings.model_copy(update={"disabled": True}))
+
+
+def _controls(settings: AgentSettings) -> frozenset[str]:
+    """What a workspace's publishers must not undo about an agent that an admin has given it."""
+    return frozenset(name for name in _ADMINS_ONLY | _CONTROLS if settings.workspace and getattr(settings, name))
 
 
 def _sharing(record: AgentRecord, given: Mapping[str, Any]) -> set[str]:

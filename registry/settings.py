@@ -113,6 +113,24 @@ class SignaturePolicy(FrozenModel):
         return self == earlier or (self.follow_rotation and earlier.follow_rotation and self.require == earlier.require)
 
 
+class UsageSettings(FrozenModel):
+    """Where an agent's framework reports what it has spent: paths in its metadata, with dots between the keys."""
+
+    tokens: Annotated[Line, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    usd: Annotated[Line, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    usd_per_million_tokens: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    per_message: bool = False
+    """Each message reports its own, and they are added up. Otherwise a figure is the task's total."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.tokens is None and self.usd is None and self.usd_per_million_tokens is None:
+            raise ValueError('give a path, as in tokens = "metrics.total_tokens", or `usd_per_million_tokens`')
+        if self.usd and self.usd_per_million_tokens is not None:
+            raise ValueError("give `usd` or `usd_per_million_tokens`, and not both")
+        return self
+
+
 class AgentOptions(FrozenModel):
     """An agent's settings, all optional, as a change gives them."""
 
@@ -163,6 +181,7 @@ class AgentOptions(FrozenModel):
     capture_seconds: Annotated[float, Field(ge=0, le=30 * 86400)] | None = None
     """How long to keep the raw exchanges of each new call."""
     price_usd: Annotated[float, Field(ge=0)] | None = None
+    usage: UsageSettings | None = None
     retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
     """How long the tasks that were started with this agent are kept once finished, in place of the gateway's time."""
 

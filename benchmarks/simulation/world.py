@@ -20,6 +20,7 @@ from benchmarks.simulation.store import Row, Store
 from benchmarks.simulation.work import Work
 from gateway.machine.agents import AgentInfo, BackendInfo
 from gateway.machine.records import Hold, Target
+from gateway.rules.usage import UsageReader
 
 _AGENTS = ("a", "b", "c", "d", "e")
 _BURSTS = 8
@@ -78,6 +79,8 @@ class World:
         if self.scene.has_backends and dice.chance(0.7):
             targets += [agent.target._replace(url=f"http://{name}-{number}") for number in "xy"[: dice.pick((1, 2))]]
             agent = replace(agent, backends=tuple(BackendInfo(each, dice.pick((0, 1, 1, 1, 9))) for each in targets))
+        if self.scene.has_workspace and dice.chance(0.5):  # It never reports there, so each closing status waits.
+            agent = replace(agent, usage=UsageReader(tokens="metrics.total_tokens"))
         if self.scene.has_queues and dice.chance(0.8):
             agent = replace(agent, queue_seconds=dice.pick((2, 10, 30)))
         if self.scene.has_policies:

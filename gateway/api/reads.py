@@ -121,8 +121,21 @@ class TaskReads:
             repairs=list(task.progress.repairs),
             pending_result=_said_in(withheld) if withheld and may_decide(caller, task) else None,
             decisions=[PolicyDecisionView.of(decision) for decision in task.progress.decisions],
-            warnings=[*task.progress.warnings, *([_ANSWER_CUT] if isinstance(start, Excerpt) else [])],
+            warnings=[
+                *task.progress.warnings,
+                *self._unseen_by_budget(task),
+                *([_ANSWER_CUT] if isinstance(start, Excerpt) else []),
+            ],
         )
+
+    def _unseen_by_budget(self, task: TaskRecord) -> list[str]:
+        if task.budget.tokens is None or not task.ended_at:
+            return []
+        silent = dict.fromkeys(self._tasks.name_of(leg.agent_id) for leg in task.progress.legs if leg.lacks_tokens)
+        return [
+            f"{name} reported no tokens, so the budget could not count them. Give it a `usage` setting."
+            for name in silent
+        ]
 
     async def _pending(self, task: TaskRecord) -> SendRequest | None:
         if (clearance := task.progress.clearance) and (screened := clearance.request):

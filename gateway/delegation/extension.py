@@ -16,9 +16,12 @@ KEY: Final = "waybill"
 PERSON: Final = "human"
 """Stands for a person where an agent's name is expected."""
 
+MOST_DOLLARS: Final = 1e9
+MOST_QUANTITY: Final = 10**15
+
 DelegationKind: TypeAlias = Literal["subtask", "handoff", "workflow_step"]
-Dollars: TypeAlias = Annotated[float, Field(ge=0, le=1e9)]
-Quantity: TypeAlias = Annotated[int, Field(ge=0, le=10**15)]
+Dollars: TypeAlias = Annotated[float, Field(ge=0, le=MOST_DOLLARS)]
+Quantity: TypeAlias = Annotated[int, Field(ge=0, le=MOST_QUANTITY)]
 Prose: TypeAlias = Annotated[str, Field(max_length=2000)]
 ShortName: TypeAlias = Annotated[str, Field(min_length=1, max_length=200)]
 Fallbacks: TypeAlias = Annotated[tuple[ShortName, ...], Field(max_length=10)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from gateway.machine.records import Target, TaskRecord
+from gateway.rules.usage import UsageReader
 
 
 class BackendInfo(NamedTuple):
@@ -28,6 +29,7 @@ class AgentInfo:
     price: int = 0
     is_free: bool = False
     """It has a price, which is 0."""
+    usage: UsageReader | None = None
     queue_seconds: float = 0
     removed: bool = False
     disabled: bool = False

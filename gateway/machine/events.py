@@ -15,6 +15,7 @@ from gateway.machine.records import CommandOutcome, Completion, Move
 from gateway.machine.state import SHORT_HISTORY, Machine, OpenCall
 from gateway.machine.transitions import SENDS, WATCHES
 from gateway.machine.translation import Inbound
+from gateway.machine.usage import with_framework_usage
 from gateway.machine.withholding import withhold
 from gateway.reasons import TOO_MANY_ITEMS, Ending, Reason, failed, rejected, too_large
 from gateway.rules.chunks import whole_message
@@ -59,7 +60,7 @@ def take_event(machine: Machine, event: Event, *, stale: bool = False) -> None:
     if task.progress.withheld:
         withhold(machine, task.progress.withheld, event, stale=stale)
         return
-    report, ours = read_report(event), Inbound(machine).event(event)
+    report, ours = with_framework_usage(machine, event, read_report(event)), Inbound(machine).event(event)
     if isinstance(ours, Task) and stale:
         ours = ours.replace(status=machine.outline.status)
     elif isinstance(event, Task | StatusUpdate):
@@ -112,7 +113,7 @@ def lacks_history(machine: Machine, call: OpenCall, snapshot: Task) -> bool:
 
 def take_direct_reply(machine: Machine, message: Message, activated: tuple[str, ...]) -> None:
     """The agent has answered a leg's first message with a message, and has no task."""
-    task, report = machine.task, read_report(message)
+    task, report = machine.task, with_framework_usage(machine, message, read_report(message))
     plain = not (report and report.handoff) and task.terms.result_schema is None and not task.progress.withheld
     if plain and not machine.turn.command.always_task and len(task.progress.legs) == 1:
         reply = Inbound(machine).message(message).replace(task_id="")

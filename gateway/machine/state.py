@@ -51,6 +51,8 @@ class OpenCall:
     history_length: int | None = None
     held: Event | None = None
     """An event that cannot be judged until the call's next result."""
+    awaits_usage: bool = False
+    """`held` is a closing status, which waits for the usage that its agent reports after it."""
     more_messages: list[Message] | None = None
     """Those that have followed a direct reply in its stream."""
     held_bytes: int = 0

@@ -16,7 +16,7 @@ from a2a_wire.operations import Operation
 from a2a_wire.types import Event, StatusUpdate, SubscribeRequest, Task, TaskState
 from foundation.backoff import backoff
 from gateway.delegation.terms import MICRO
-from gateway.machine import backends, journal
+from gateway.machine import backends, journal, usage
 from gateway.machine.agents import AgentInfo
 from gateway.machine.events import agent_failed, lacks_history, lost_task, take_event, take_snapshot, unusable
 from gateway.machine.inputs import TimedOut
@@ -27,6 +27,7 @@ from gateway.reasons import Reason
 from gateway.rules.staleness import doubt_seconds
 
 _SUBSCRIBE_SECONDS = 3
+_USAGE_SECONDS = 2
 _UNREADABLE_POLLS = 3
 _CHECKS_OF_A_QUESTION = 10
 _QUIET = 60 * MICRO
@@ -61,11 +62,16 @@ def watch(machine: Machine, agent: AgentInfo) -> None:
 
 
 def stream_event(machine: Machine, call: OpenCall, event: Event) -> None:
-    if isinstance(event, Task):
+    if call.awaits_usage:
+        machine.close(call)
+        _close_with_usage(machine, call, event)
+    elif isinstance(event, Task):
         take_snapshot(machine, event)
     elif call.may_have_gap and isinstance(event, StatusUpdate) and event.status.state in RESTING:
         machine.close(call)
         machine.get_task(machine.open(Purpose.VERIFY), machine.watch.history_length).held = event
+    elif isinstance(event, StatusUpdate) and usage.is_awaited(machine, event):
+        call.awaits_usage, call.held, call.until = True, event, machine.after(_USAGE_SECONDS)
     else:
         take_event(machine, event)
 
@@ -73,7 +79,9 @@ def stream_event(machine: Machine, call: OpenCall, event: Event) -> None:
 def stream_ended(machine: Machine, call: OpenCall, error: Exception | None) -> None:
     """If the task is still at work, `watch` attaches to it again."""
     machine.watch.heard_at = machine.now
-    if isinstance(error, Unreadable | Oversized):
+    if call.awaits_usage:
+        _ask_for_usage(machine, call)
+    elif isinstance(error, Unreadable | Oversized):
         unusable(machine, error)
     elif not machine.is_working_on(call.id.leg):
         pass
@@ -87,9 +95,28 @@ def stream_ended(machine: Machine, call: OpenCall, error: Exception | None) -> N
         machine.repaired("stream_broke" if error else "stream_ended_early")
 
 
-def verified(machine: Machine, call: OpenCall, snapshot: Task) -> None:
-    take_event(machine, snapshot, stale=True)
+def _ask_for_usage(machine: Machine, stream: OpenCall) -> None:
+    """The stream has brought none, but the finished Task may have it."""
+    if machine.is_on(stream.id.leg) and machine.task.leg.remote_task:
+        call = machine.get_task(machine.open(Purpose.VERIFY), SHORT_HISTORY)
+        call.awaits_usage, call.held, call.until = True, stream.held, machine.after(_USAGE_SECONDS)
+    else:
+        not_verified(machine, stream, None)
+
+
+def _close_with_usage(machine: Machine, call: OpenCall, later: Event) -> None:
+    """Nothing else is taken from an event that follows the end."""
+    assert isinstance(call.held, StatusUpdate)
+    call.held = usage.with_usage_from(machine, call.held, later)
     not_verified(machine, call, None)
+
+
+def verified(machine: Machine, call: OpenCall, snapshot: Task) -> None:
+    if call.awaits_usage:
+        _close_with_usage(machine, call, snapshot)
+    else:
+        take_event(machine, snapshot, stale=True)
+        not_verified(machine, call, None)
 
 
 def not_verified(machine: Machine, call: OpenCall, error: Exception | None) -> None:

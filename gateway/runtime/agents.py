@@ -8,6 +8,7 @@ from gateway.limits import Limits
 from gateway.machine.agents import AgentInfo, BackendInfo
 from gateway.machine.records import Target, TaskRecord
 from gateway.policies.service import Policies
+from gateway.rules.usage import UsageReader
 from registry.addresses import origin_of
 from registry.directory import Registry
 from registry.records import AgentRecord
@@ -72,6 +73,7 @@ class RegistryAgents:
             trail_name=self._tokens.trail_name(record.id),
             price=round((settings.price_usd or 0) * MICRO),
             is_free=settings.price_usd == 0,
+            usage=UsageReader(**dict(settings.usage)) if settings.usage else None,
             queue_seconds=settings.queue_seconds or 0,
             removed=record.removed,
             disabled=settings.disabled,

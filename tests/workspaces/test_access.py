@@ -79,6 +79,16 @@ def test_any_publisher_of_a_workspace_manages_its_agents_and_no_other_does(compa
     assert [change(key, approval=False) for key in (ann, lee)] == [404, 200]
 
 
+def test_a_publisher_cannot_take_the_price_off_an_agent_that_an_admin_gave_its_workspace(company, workspace, worker):
+    finance = workspace()
+    given, moved = company.register(worker, priceUsd=1, workspace=finance), company.register(worker, priceUsd=1)
+    company.api("PATCH", f"/agents/{moved}", {"workspace": finance})
+    key = company.key(role="publisher", workspace=finance)
+    for path in (f"/api/v1/agents/{given}", f"/api/v1/agents/{moved}"):
+        changes = ({"priceUsd": 0}, {"maxTasks": 5})
+        assert [company.request("PATCH", path, key=key, json=each).status_code for each in changes] == [403, 200]
+
+
 def test_a_workspaces_approvers_decide_its_tasks_and_its_members_see_only_their_own(company, workspace, worker):
     finance, legal = workspace(), workspace()
     shared, owned = (company.register(worker, approval=True, workspace=name) for name in (None, legal))

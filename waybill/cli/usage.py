@@ -38,7 +38,9 @@ def command(
         return print_json(found)
     if not found["rows"]:
         return note(f"No task that was started in {first:%Y-%m} has ended.")
-    print_table([by.value, "tasks", "failed", "usd", "tokens", "unreported"], map(_row, found["rows"]))
+    places = 6 if any(row["usd"] and round(row["usd"], 2) != row["usd"] for row in found["rows"]) else 2
+    rows = [_row(row, places) for row in found["rows"]]
+    print_table([by.value, "tasks", "failed", "usd", "tokens", "unreported"], rows)
     if any(row["unreported"] for row in found["rows"]):
         note("Some agents reported nothing, so the sums are too low. Give each a `price_usd` or a `usage` setting.")
     return None
@@ -54,7 +56,7 @@ def _first_day(month: str) -> datetime:
     return first
 
 
-def _row(row: dict[str, Any]) -> list[object]:
-    usd = "unreported" if row["usd"] is None else f"{row['usd']:.{2 if round(row['usd'], 2) == row['usd'] else 6}f}"
+def _row(row: dict[str, Any], places: int) -> list[object]:
+    usd = "unreported" if row["usd"] is None else f"{row['usd']:.{places}f}"
     tokens = "unreported" if row["tokens"] is None else row["tokens"]
     return [row["key"], row["tasks"], row["failed"], usd, tokens, row["unreported"]]
