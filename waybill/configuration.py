@@ -144,7 +144,7 @@ def _explain(error: ErrorDetails, source: Callable[[tuple[str, ...]], str]) -> s
     if len(keys) > 1 and keys[-1] in Settings.model_fields:
         return f"{source(keys)} is not a setting. Move `{keys[-1]}` above the first [table]."
     near = get_close_matches(keys[-1].lower(), _setting_names(), n=1)
-    hint = f"Did you mean `{near[0]}`?" if near and near[0] != keys[-1] else "See docs/configuration.md."
+    hint = f"Did you mean `{near[0]}`?" if near and near[0] != keys[-1] else "See docs/reference/settings.md."
     return f"{source(keys)} is not a setting. {hint}"
 
 

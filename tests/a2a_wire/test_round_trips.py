@@ -44,7 +44,7 @@ def made(model, **fields):
 
 
 def values(dialect):
-    """Everything that the dialect can express. What it cannot is listed in docs/protocol.md."""
+    """Everything that the dialect can express. What it cannot is listed in docs/reference/protocol.md."""
     version, binding = dialect
     numbers = st.integers() | st.just(2**53 + 1) | st.floats(allow_nan=False, allow_infinity=False)
     if binding == "GRPC":

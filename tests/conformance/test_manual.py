@@ -5,7 +5,7 @@ from conformance.unchecked import UNCHECKED
 from tests.conformance.faults import FAULTS
 from tests.support.programs import ROOT
 
-MANUAL = (ROOT / "docs/conformance.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/reference/conformance.md").read_text(encoding="utf-8")
 
 
 def rows_under(heading):

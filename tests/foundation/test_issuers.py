@@ -31,7 +31,7 @@ from waybill.console.sessions import SignInAttempt
 GATEWAY = "https://agents.example.com"
 RECIPES = {
     name: settings
-    for block in re.findall(r"```toml\n(\[issuers.*?)```", (ROOT / "docs/issuers.md").read_text(), re.DOTALL)
+    for block in re.findall(r"```toml\n(\[issuers.*?)```", (ROOT / "docs/reference/issuers.md").read_text(), re.DOTALL)
     for name, settings in tomllib.loads(block)["issuers"].items()
 }
 ENTRA = {"aud": "API_CLIENT_ID", "sub": "pairwise", "oid": "object-1", "ver": "2.0"}

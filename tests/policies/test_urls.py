@@ -23,7 +23,7 @@ def opa(tmp_path, ports):
     """It runs the policy that the manual shows."""
     program = shutil.which("opa", path=ROOT / ".venv-opa" / "bin") or shutil.which("opa")
     (tmp_path / "waybill.rego").write_text(
-        re.findall("```rego\n(.*?)```", (ROOT / "docs/policies.md").read_text(), re.S)[0]
+        re.findall("```rego\n(.*?)```", (ROOT / "docs/guides/policies.md").read_text(), re.S)[0]
     )
     address = f"127.0.0.1:{ports['opa']}"
     command = [

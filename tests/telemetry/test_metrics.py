@@ -158,7 +158,10 @@ def test_an_agents_own_failure_is_logged_even_if_a_fallback_serves(server, sdk_a
 
 def test_every_metric_is_in_the_manual(server):
     served = set(re.findall(r"^# TYPE (waybill_\w+)", Scrape(server).text, re.MULTILINE))
-    assert set(re.findall(r"^\| `(waybill_\w+)`", (ROOT / "docs/telemetry.md").read_text(), re.MULTILINE)) == served
+    assert (
+        set(re.findall(r"^\| `(waybill_\w+)`", (ROOT / "docs/reference/telemetry.md").read_text(), re.MULTILINE))
+        == served
+    )
 
 
 def test_agents_beyond_the_limit_share_a_label(start_server, sdk_agent):

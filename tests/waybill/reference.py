@@ -38,7 +38,7 @@ def served():
 
 def pages(endpoints):
     """What each page should hold."""
-    written = {"docs/commands.md": _commands(), "docs/api.md": _routes(endpoints)}
+    written = {"docs/reference/commands.md": _commands(), "docs/reference/routes.md": _routes(endpoints)}
     return {name: (ROOT / name).read_text().partition(MARK)[0] + MARK + text for name, text in written.items()}
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.programs import ROOT
 from tests.waybill import reference
 
-PAGES = [Path("README.md"), *sorted(page.relative_to(ROOT) for page in ROOT.glob("docs/*.md"))]
+PAGES = [Path("README.md"), *sorted(page.relative_to(ROOT) for page in ROOT.glob("docs/**/*.md"))]
 COMMANDS = reference.commands()
 
 
@@ -37,12 +37,12 @@ def test_the_reference_is_what_the_code_gives(served):
 
 
 def test_the_routes_that_are_not_endpoints_are_listed(served):
-    listed = set(re.findall(r"^\| `(/\S*)` \|", text_of("docs/api.md"), re.MULTILINE))
+    listed = set(re.findall(r"^\| `(/\S*)` \|", text_of("docs/reference/routes.md"), re.MULTILINE))
     assert listed == {path.rstrip("/") or "/" for path in served[1] if not path.startswith("/console/")}
 
 
 def test_the_guide_has_every_group_and_every_task_command():
-    listed = re.findall(r"^\| `([a-z]+(?: [a-z-]+)?)[ A-Z.]*` \|", text_of("docs/cli.md"), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z]+(?: [a-z-]+)?)[ A-Z.]*` \|", text_of("docs/guides/cli.md"), re.MULTILINE)
     assert set(listed) == {name.split()[0] for name in COMMANDS} | {
         name for name in COMMANDS if name.startswith("tasks ")
     }

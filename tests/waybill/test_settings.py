@@ -149,7 +149,7 @@ def test_the_manual_lists_exactly_the_settings_that_exist():
     names = _settings_in(schema, schema["$defs"])
     existing = {re.sub(r"^\w+\.NAME\.(?=auth\.|signature\.)", "", name) for name in names}
     documented, table = set(), ""
-    for line in (ROOT / "docs/configuration.md").read_text().splitlines():
+    for line in (ROOT / "docs/reference/settings.md").read_text().splitlines():
         if line.startswith("#"):
             table = "".join(f"{name}." for name in re.findall(r"`\[?([\w.]+)\]?`", line))
         documented |= {table + name for name in re.findall(r"^\| `([\w.]+)` \|", line)}
@@ -157,5 +157,5 @@ def test_the_manual_lists_exactly_the_settings_that_exist():
 
 
 def test_the_manuals_example_is_valid(load):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/reference/settings.md").read_text(), re.DOTALL)[1]
     assert set(load(example, {"SUPPLIER_TOKEN": "x"}).agents) == set(tomllib.loads(example)["agents"])
