@@ -23,6 +23,7 @@ _CHANGEABLE_BY_API = {
             "disabled",
             "follow",
             "extensions",
+            "examples",
             "identity",
             "forward_headers",
             "idempotent",

@@ -1,5 +1,6 @@
 """What an operator says about an agent, a catalog and the registry itself, in the config file or through the API."""
 
+import json
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -38,6 +39,7 @@ CatalogName: TypeAlias = Annotated[str, AfterValidator(checked_prefix)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0, le=30 * 86400)]
 Jwk: TypeAlias = dict[Line, Annotated[str, StringConstraints(max_length=8192)] | int | bool | list[str]]
 ExtensionUri: TypeAlias = Annotated[str, StringConstraints(max_length=256), AfterValidator(_extension_uri)]
+Example: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
 Visibility: TypeAlias = Literal["internal", "partners", "public"]
 IdentityMode: TypeAlias = Literal["signed", "pseudonymous"]
 Weight: TypeAlias = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
@@ -168,6 +170,8 @@ class AgentOptions(FrozenModel):
     follow: Literal["stream", "poll", "block"] | None = None
     extensions: Annotated[tuple[ExtensionUri, ...], Field(max_length=16)] = ()
     """The URIs of the A2A extensions to declare on every call to the agent."""
+    examples: Annotated[tuple[Example, ...], Field(max_length=50)] = ()
+    """Requests that search should find the agent by."""
     idempotent: bool = False
     own_contexts: bool = False
     """The agent is sent no context id that it has not made itself."""
@@ -198,6 +202,20 @@ class AgentOptions(FrozenModel):
             raise ValueError(f"the card holds more than {MAX_VALUES:,} values") from None
         except Unusable as error:
             raise ValueError(str(error)) from None
+
+    @field_validator("examples", mode="before")
+    @classmethod
+    def _from_lines(cls, examples: Any) -> Any:
+        """A file of examples arrives as text: one on each line, or a JSON list."""
+        if not isinstance(examples, str):
+            return examples
+        text = examples.strip()
+        if not (text.startswith("[") and text.endswith("]")):
+            return [line for line in text.splitlines() if line.strip()]
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise ValueError('is not a JSON list: write ["one", "two"], or one request on each line') from None
 
     @field_validator("endpoint")
     @classmethod

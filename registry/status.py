@@ -58,6 +58,12 @@ class StatusStore:
         query = select(agent_status.c.agent_id).where(agent_status.c.state == state)
         return await self._database.read(lambda connection: set(connection.scalars(query)))
 
+    async def failing(self, ids: Sequence[str]) -> set[str]:
+        """Those of these agents that were down, or refused the credential, when they were last probed."""
+        failed = agent_status.c.state.in_(("down", "refused"))
+        query = select(agent_status.c.agent_id).where(agent_status.c.agent_id.in_(ids), failed)
+        return await self._database.read(lambda connection: set(connection.scalars(query)))
+
     async def claim(self, kind: JobKind, every: float, most: int) -> list[str]:
         """Claims up to `most` agents whose job last ran over `every` seconds ago, oldest first. One node gets each."""
         turn, now = agent_status.c[f"{kind}_turn"], now_us()

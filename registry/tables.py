@@ -63,6 +63,16 @@ conformance_runs = Table(
     Column("judged", LargeBinary),  # The outcome of the last run that gave a verdict.
 )
 
+# For search by meaning. Any row can be made again from a card.
+embeddings = Table(
+    "embeddings",
+    metadata,
+    Column("model", String(32), primary_key=True),
+    Column("text_hash", String(64), primary_key=True),
+    Column("made_at", BigInteger, nullable=False),
+    Column("vector", LargeBinary, nullable=False),
+)
+
 signing_keys = Table(
     "signing_keys",
     metadata,

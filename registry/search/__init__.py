@@ -1,7 +1,7 @@
-"""Finds agents from a request in plain words. It all happens in memory, so every database ranks alike."""
+"""Finds agents from a request in plain words. Ranking happens in memory, so every database ranks alike."""
 
 from registry.search.engine import Search, open_search
-from registry.search.index import Hit, SearchIndex
+from registry.search.index import Hit
 from registry.search.settings import ModelUnavailable, SearchSettings
 
-__all__ = ["Hit", "ModelUnavailable", "Search", "SearchIndex", "SearchSettings", "open_search"]
+__all__ = ["Hit", "ModelUnavailable", "Search", "SearchSettings", "open_search"]

@@ -1,5 +1,6 @@
 """A sentence embedding model, run by ONNX Runtime. Everything here blocks, so it belongs on a thread."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, TypeAlias
@@ -17,6 +18,7 @@ Vectors: TypeAlias = NDArray[np.float32]
 _WEIGHTS: Final = ("onnx/model.onnx", "model.onnx")
 _MAX_TOKENS: Final = 256
 _MAX_UNKNOWN_SHARE: Final = 0.2
+_PACKED: Final = "<f2"
 
 
 class Embedder:
@@ -32,6 +34,7 @@ class Embedder:
             self._unknown = {self._tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
             self._inputs = {each.name for each in self._session.get_inputs()}
             self.dimensions = len(self._embed(self._tokens("a test")))
+            self.fingerprint = _fingerprint(tokenizer, weights)
         except Exception as error:  # The three libraries share no narrower type, and one raises Exception itself.
             cause = str(error).strip().partition("\n")[0]
             raise ModelUnavailable(
@@ -40,9 +43,9 @@ class Embedder:
                 "such as Xenova/all-MiniLM-L6-v2."
             ) from error
 
-    def passages(self, texts: Sequence[str]) -> Vectors:
-        """A unit vector for each. They are run one by one: on a CPU, a batch gains nothing and pays for padding."""
-        return np.stack([self._embed(self._tokens(text)) for text in texts])
+    def passage(self, text: str) -> bytes:
+        """Its unit vector, packed for the store. There are no batches: on a CPU they gain nothing, and need padding."""
+        return self._embed(self._tokens(text)).astype(_PACKED).tobytes()
 
     def query(self, text: str) -> Vectors | None:
         """None for text in a script that the model cannot read, since all such texts look alike to it."""
@@ -63,6 +66,19 @@ class Embedder:
         output = self._session.run(None, {name: inputs[name] for name in self._inputs})[0][0]
         vector: Vectors = output.mean(axis=0) if output.ndim == 2 else output
         return vector / np.linalg.norm(vector)
+
+
+def unpacked(passages: Sequence[bytes]) -> Vectors:
+    return np.frombuffer(b"".join(passages), _PACKED).reshape(len(passages), -1).astype(np.float32)
+
+
+def _fingerprint(*paths: str) -> str:
+    """Names a model by all that decides its vectors, since a hub name or a folder may come to hold other files."""
+    digest = hashlib.sha256(f"{_MAX_TOKENS} {_PACKED}".encode())
+    for path in paths:
+        with Path(path).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
 
 
 def _files(model: str) -> tuple[str, str]:

@@ -3,10 +3,16 @@
 import re
 import sys
 import unicodedata
+from collections.abc import Collection, Iterable
 from itertools import pairwise
-from typing import Final
+from typing import Final, TypeAlias
 
 import Stemmer  # type: ignore[import-not-found]
+
+from registry.search.languages import Languages
+
+Stem: TypeAlias = tuple[str, str]
+"""A language other than English, and a word's stem in it."""
 
 # Scripts that put no space between words: Thai, Lao, kana, Han. Hangul joins particles to its words.
 _UNSPACED: Final = "\u0e00-\u0eff\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003134f"
@@ -40,12 +46,12 @@ class Analyzer:
 
     def __init__(self) -> None:
         self._stemmer = Stemmer.Stemmer("english")
+        self._languages = Languages()
 
     def terms(self, text: str, *, keep_stop_words: bool = False) -> list[str]:
-        if not text.isascii():
-            text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+        """Every word is stemmed as English, so the same word is the same term in any text."""
         words: list[str] = []
-        for run, word in _TOKEN.findall(_CLITIC.sub("", text)):
+        for run, word in _TOKEN.findall(_CLITIC.sub("", _unaccented(text))):
             if run:
                 # Single characters find one-character words; pairs rank the right words first.
                 words += [*run, *map("".join, pairwise(run))]
@@ -61,3 +67,26 @@ class Analyzer:
             if keep_stop_words or term not in _STOP_WORDS or (len(word) > 1 and word.isupper())
         ]
         return list(map(sys.intern, self._stemmer.stemWords(kept)))
+
+    def languages(self, texts: Iterable[str]) -> set[str]:
+        """Those, besides English, that any of the texts may be in."""
+        return {language for text in texts for language in self._languages.of(text, _STOP_WORDS)}
+
+    def stems(self, text: str, languages: Collection[str]) -> set[tuple[Stem, str]]:
+        """The stems that the text's words have in these languages, each with the term of its word."""
+        if not languages:
+            return set()
+        return {
+            ((language, _unaccented(stem)), term)
+            for word in {word for _, word in _TOKEN.findall(unicodedata.normalize("NFKC", text).lower()) if word}
+            for term in self.terms(word)[:1]
+            # A stemmer expects accents, and people leave them out.
+            for spelling in {word, _unaccented(word) or word}
+            for language, stem in self._languages.stems(spelling, languages)
+        }
+
+
+def _unaccented(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))

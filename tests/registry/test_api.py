@@ -118,6 +118,32 @@ def test_a_given_card_is_accepted_and_searchable_though_its_endpoint_cannot_be_c
     assert any("endpoint cannot be called" in warning for warning in agent["warnings"])
 
 
+def test_examples_find_an_agent_and_are_shown_only_to_those_who_manage_it(each_server):
+    word, other = (unique("okapi").replace("-", "") for _ in range(2))
+    name, key = add_card(each_server, examples=[f" Where is my {word}? "])["name"], each_server.key()
+    assert names(each_server, key=key, q=word)[0] == name
+    assert show(each_server, name)["settings"]["examples"] == [f"Where is my {word}?"]
+    assert word not in json.dumps(show(each_server, name, key=key))
+
+    for wrong in ([" "], ["x" * 1001], ["x"] * 51, "[one, two]", 5):
+        status, detail = refusal(each_server, "PATCH", f"/agents/{name}", {"examples": wrong})
+        assert (status, "examples" in detail) == (400, True)
+    each_server.api("PATCH", f"/agents/{name}", {"examples": [other]})
+    assert names(each_server, q=other)[0] == name
+    each_server.api("PATCH", f"/agents/{name}", {"examples": []})
+    assert name not in names(each_server, q=f"{word} {other}")
+
+
+def test_of_two_agents_with_one_card_the_one_that_answers_is_found_first(each_server, sdk_agent):
+    word = unique("tapir").replace("-", "")
+    dead = add_card(each_server, card_of("Keeper", f"Feeds {word}."), name=unique("a"))
+    alive = add_card(each_server, card_of("Keeper", f"Feeds {word}."), name=unique("b"), endpoint=sdk_agent.url)
+
+    assert (dead["health"]["state"], alive["health"]["state"]) == ("down", "up")
+    assert names(each_server, q=word, limit=1) == [alive["name"]]
+    assert names(each_server, q=word, limit=1, cursor=1) == [dead["name"]]
+
+
 def test_names_are_derived_in_any_script_and_never_collide(refreshing):
     titles = ["Café PriceFinder", "Café PriceFinder", "天气助手", "Помощник", "???", "x" * 50, "x" * 50]
     derived = [refreshing.api("POST", "/agents", {"card": card_of(title)})["name"] for title in titles]

@@ -44,12 +44,16 @@ def test_two_organisations_find_and_call_each_others_public_agents_and_no_others
         assert "blue" in text_of(gateway.send(imported, "blue", key=key, taskId=question["id"]))
 
     assert refusal(north, "PATCH", "/agents/south-southdesk", {"visibility": "public"})[0] == 409
+    north.api("PATCH", "/agents/south-southdesk", {"examples": ["Where is my okapi?"]})
+    north.api("POST", "/catalogs/south/refresh")
+    assert names(north, q="okapi") == ["south-southdesk"]
     south.api("POST", "/signing-keys")
     assert north.api("POST", "/agents/south-southdesk/refresh")["held"] is None
     north.api("PATCH", "/agents/northdesk", {"visibility": "internal"})
     assert south.api("POST", "/catalogs/north/refresh")["agents"] == 0
     north.config.write_text("")
     assert show(north.restart(), "south-southdesk")["disabled"]
+    assert names(north, q="okapi") == ["south-southdesk"]
 
 
 class TestPublishing:

@@ -23,10 +23,15 @@ def test_an_agent_is_added_found_held_approved_and_removed(server, scripted_agen
     assert show(server, name)["settings"]["maxTasks"] == 3
     assert name in run(server, "search", word, "--filter", "health=up")
 
+    (tmp_path / "examples.txt").write_bytes(b"\xef\xbb\xbfMy hands are cold\r\n\r\nMittens, please \r\n")
+    run(server, "set", name, f"examples=@{tmp_path}/examples.txt")
+    assert show(server, name)["settings"]["examples"] == ["My hands are cold", "Mittens, please"]
+
     scripted_agent.card = card_of("Moved")
     assert "is held" in server.cli("agents", "refresh", name).stderr
     shown = run(server, "show", name)
     assert '+ $.name: "Moved"' in shown
+    assert "Mittens, please" in shown
     assert "\x1b" not in shown
     assert "Version 2" in run(server, "approve", name)
 

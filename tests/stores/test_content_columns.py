@@ -47,6 +47,7 @@ NOT_CONTENT = {
     "conformance_runs": "outcome judged",
     "contexts": "backend",
     "cookie_jars": "origin",
+    "embeddings": "model text_hash vector",
     "files": "address",
     "key_successions": "succession",
 }

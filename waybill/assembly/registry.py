@@ -71,10 +71,10 @@ async def open_registry(
     local_agents: LocalAgents,
     reloader: Reloader,
 ) -> AsyncIterator[RegistryPart]:
-    async with open_search(settings.search) as search:
+    async with open_search(settings.search, database) as search:
         limits, options, audit, background = settings.limits, settings.registry, trust.audit, Background()
         store, status_store = AgentStore(database, trust.vault, alerts), StatusStore(database, alerts)
-        indexer = SearchIndexer(search)
+        indexer = SearchIndexer(search, status_store)
         connect = partial(connect_agent, limits, local_agents)
         authorizer = Authorizer(trust.workspaces, require_conformance=options.require_conformance)
         registry = Registry(store, status_store, indexer, trust.outbound, connect, authorizer)

@@ -29,6 +29,7 @@ def print_agent(agent: Json) -> None:
             "Conformance": verdict and _verdict(verdict),
             "Repairs": ", ".join(f"{kind} ({count})" for kind, count in agent["repairs"].items()),
             "Skills": "\n".join(one_line(f"{each['id']}: {each['description']}", 160) for each in card["skills"]),
+            "Examples": "\n".join(one_line(each, 160) for each in (agent["settings"] or {}).get("examples", ())),
         }
     )
     if agent.get("backends"):
