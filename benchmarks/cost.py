@@ -15,7 +15,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks.loads import blocking_tasks, held_streams, lasting, streamed_events, token_streams
+from benchmarks.loads import blocking_tasks, held_streams, lasting, streamed_events, token_streams, until_indexed
 from benchmarks.peers import PEERS
 from benchmarks.stub_agent import TOKENS_A_SECOND
 from benchmarks.targets import NotInstalled, cpu_seconds, run_module
@@ -40,9 +40,11 @@ FIGURES = {
 
 async def tasks(target, seconds):
     pids = {"task": target.pid} | ({"database": target.database_pid} if target.database_pid else {})
+    await until_indexed(target)
     before = {name: cpu_seconds(pid) for name, pid in pids.items()}
     connections = 32 * target.workers
     took = await blocking_tasks(target, lasting(seconds), connections)
+    await until_indexed(target)
     cpu = {name: (cpu_seconds(pid) - before[name]) / len(took) * 1e6 for name, pid in pids.items()}
     return cpu | {"rate": connections / statistics.mean(took)}
 

@@ -41,6 +41,17 @@ async def blocking_tasks(target, iterations, connections=32, *, words="task"):
     return took
 
 
+async def until_indexed(target):
+    """Has Waybill index its new tasks for search now, as it would within half a minute, so that the work is counted."""
+    if not target.tasks_url:
+        return
+    word = uuid.uuid4().hex
+    async with session_with(target) as session:
+        await call(session, target, "SendMessage", {"message": user_message(word)})
+        while not (await (await session.get(target.tasks_url, params={"q": word})).json())["tasks"]:
+            pass  # A search waits a moment for the index.
+
+
 async def streamed_events(target, iterations, chunks):
     """A stream of `chunks` chunks for each iteration, one after another. Gives the number of chunks."""
     expected, count = "".join(map(chunk_text, range(chunks))), 0

@@ -10,7 +10,7 @@ import contextlib
 import random
 import statistics
 
-from benchmarks.loads import blocking_tasks, lasting
+from benchmarks.loads import blocking_tasks, lasting, until_indexed
 from benchmarks.peers import waybill
 from benchmarks.targets import run_module
 from waybill.terminal import print_table
@@ -28,6 +28,7 @@ _SENTENCE = "Please look into order 20417 from 3 March, which has not arrived, a
 def cpu_per_task(target, seconds, prose):
     before = target.cpu_seconds()
     count = len(asyncio.run(blocking_tasks(target, lasting(seconds), words=prose)))
+    asyncio.run(until_indexed(target))
     return (target.cpu_seconds() - before) / count
 
 

@@ -30,6 +30,7 @@ class Target:
     streams: bool = True
     database_pid: int | None = None
     workers: int = 1
+    tasks_url: str = ""
 
     def cpu_seconds(self):
         return cpu_seconds(self.pid)
