@@ -20,10 +20,12 @@ from gateway.machine import backends, journal, usage
 from gateway.machine.agents import AgentInfo
 from gateway.machine.events import agent_failed, lacks_history, lost_task, take_event, take_snapshot, unusable
 from gateway.machine.inputs import TimedOut
+from gateway.machine.legs import leave_leg
+from gateway.machine.records import StoredError
 from gateway.machine.state import SHORT_HISTORY, Machine, OpenCall
 from gateway.machine.transitions import CLOSING, STREAMS, WATCHES, Gate, Purpose
 from gateway.machine.translation import SHORTEST_ID, Inbound
-from gateway.reasons import Reason
+from gateway.reasons import Reason, failed
 from gateway.rules.staleness import doubt_seconds
 
 _SUBSCRIBE_SECONDS = 3
@@ -133,7 +135,8 @@ def diagnosed(machine: Machine, call: OpenCall, snapshot: Task) -> None:
     assert call.error is not None
     status = snapshot.status
     if status.state is TaskState.FAILED and not status.message:
-        said = journal.own_message(machine, Inbound(machine).text(call.error.message))
+        stored = StoredError.of(Inbound(machine).error(call.error))
+        said = journal.own_message(machine, stored.message, {"error": stored.model_dump(mode="json")})
         snapshot = snapshot.replace(status=status.replace(message=said))
     if status.state in RESTING:
         take_snapshot(machine, snapshot)
@@ -147,7 +150,9 @@ def not_diagnosed(machine: Machine, call: OpenCall, error: Exception | None) -> 
 
 
 def _stopped_with(machine: Machine, error: A2AError) -> None:
-    agent_failed(machine, Reason.INVALID_AGENT_RESPONSE, f"The agent stopped with an error: {error.message}")
+    stored = StoredError.of(Inbound(machine).error(error))
+    ending = failed(Reason.INVALID_AGENT_RESPONSE, f"The agent stopped with an error: {stored.message}")
+    leave_leg(machine, ending, agent_failed=True, last_word=stored)
 
 
 def _probe_if_quiet(machine: Machine) -> None:

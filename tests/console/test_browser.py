@@ -2,51 +2,16 @@
 
 import uuid
 
-import pytest
 from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
-from tests.support.console import chromium
+from tests.support.console import press, sign_in
 from tests.support.loopback import Served
 from tests.support.scripted_agent import Hold, ScriptedAgent, chunk, status, task
 from tests.support.server import text_of
-from tests.support.waiting import PATIENCE
 
 STREAM = "SendStreamingMessage"
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-
-
-@pytest.fixture(scope="module")  # Playwright runs an event loop, which must not outlast this file.
-def browser():
-    expect.set_options(timeout=PATIENCE * 1000)
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser, server):
-    """Fails the test on a script error, a breach of the content security policy, or a request to another host."""
-    faults = []
-    with browser.new_context(base_url=server.url) as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-    assert faults == []
-
-
-def sign_in(page, key, path=""):
-    page.goto(f"/console{path}")
-    page.get_by_label("Key").fill(key)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_a_person_registers_finds_and_talks_to_an_agent(page, server):
@@ -84,7 +49,7 @@ def test_a_person_registers_finds_and_talks_to_an_agent(page, server):
         expect(page.get_by_label("Your answer")).to_be_focused()
         press(page, "Answer")
 
-        artifact = page.locator(".artifact .text")
+        artifact = page.locator(".artifact .markdown")
         expect(artifact).to_have_text("Twelve red")
         page.locator("#event-1 summary").click()
         second.release()

@@ -1,5 +1,6 @@
 """What pages show to whom, and what their forms do."""
 
+import json
 import re
 import uuid
 
@@ -49,13 +50,15 @@ def test_an_agents_files_are_only_ever_downloads(server, admin, scripted_agent):
         assert file.headers["content-disposition"].startswith("attachment")
 
 
-def test_an_upload_is_downloaded_by_its_caller_and_an_admin_is_told_whose_it_is(server, admin, scripted_agent):
-    scripted_agent.on("SendStreamingMessage", task("completed"))
-    key = server.key(caller := f"caller-{uuid.uuid4().hex[:8]}")
+def test_an_upload_is_downloaded_by_whoever_may_read_its_task(server, admin, scripted_agent):
+    key, name = server.key(), server.register(scripted_agent, approval=True)
     url = server.request("POST", "/api/v1/files", key=key, content=b"minutes").json()["url"]
-    path = f"/tasks/{server.send(server.register(scripted_agent), '', key=key, parts=[{'url': url}])['id']}/parts/m0-0"
+    path = f"/tasks/{server.send(name, '', key=key, parts=[{'url': url}])['id']}/parts/m0-0"
     assert Visitor(server.url, key).get(path).content == b"minutes"
-    assert (refused := admin.get(path)).status_code == 403 and f"Only {caller}" in refused.text
+    assert admin.get(path).content == server.request("GET", url).content == b"minutes"
+    assert Visitor(server.url, server.key(role="approver")).get(path, follow_redirects=True).content == b"minutes"
+    assert Visitor(server.url, server.key()).get(path).status_code == 404
+    assert server.api("GET", "/audit?action=file.download")["entries"][0]["target"] == url.rpartition("/")[2]
 
 
 def test_a_long_task_makes_a_short_page_on_both_stores(each_server, sdk_agent):
@@ -84,7 +87,7 @@ def test_an_operator_answers_takes_over_and_finishes(server, admin, sdk_agent):
 def test_a_held_card_is_shown_and_approved(server, admin, scripted_agent):
     name = server.register(scripted_agent)
     path = f"/agents/{name}"
-    admin.submit(path, act="configure", pinned="on")
+    admin.submit(path, act="configure", pinned="on", shown="pinned", was='{"pinned": false}')
     assert server.api("GET", path)["settings"]["pinned"]
     scripted_agent.card["description"] = "Now something else."
     scripted_agent.card["supportedInterfaces"][0]["url"] = f"http://localhost:{scripted_agent.port}/"
@@ -120,9 +123,33 @@ def test_a_key_is_shown_once_and_revoked(server, admin):
 def test_a_refused_form_says_why_and_keeps_all_but_the_secret(admin, sdk_agent):
     response = admin.submit("/register", url=sdk_agent.url, name="Not a name", secret="planted-secret")
     assert response.status_code == 400
-    assert "name: must be" in response.text
+    assert "The name must be" in response.text
     assert 'value="Not a name"' in response.text
     assert "planted-secret" not in response.text
+
+
+def test_a_form_that_is_refused_unread_or_from_an_earlier_session_says_what_became_of_it(server, admin, sdk_agent):
+    path = f"/agents/{server.register(sdk_agent)}/try"
+    stale = admin.post(path, data={"token": "earlier", "text": "Worth keeping"}, files={"files": ("a.txt", b"a")})
+    assert stale.status_code == 403
+    assert "Worth keeping</textarea>" in stale.text and "attach them again" in stale.text
+    crowded = admin.submit(path, text="Lost", files=[("files", (f"{number}.txt", b"a")) for number in range(21)])
+    assert crowded.status_code == 400 and "What you typed could not be kept" in crowded.text
+
+
+def test_an_address_changes_inside_a_table_and_leaves_the_rest_of_it(server, admin, scripted_agent):
+    backends = [{"url": scripted_agent.url, "weight": 3, "label": "v2"}]
+    name = server.api("POST", "/agents", {"backends": backends, "headers": {"X-Tenant": "acme"}})["name"]
+    before, moved = server.api("GET", f"/agents/{name}")["settings"], f"{scripted_agent.url}/.well-known/agent-card.json"
+    form = {"act": "connect", "was": json.dumps({"backends": backends}), "address-0": moved}
+    assert admin.submit(f"/agents/{name}", **form).status_code == 303
+    assert server.api("GET", f"/agents/{name}")["settings"] == before | {"backends": [backends[0] | {"url": moved}]}
+
+
+def test_a_persons_reason_is_shown_as_it_was_typed(server, admin, sdk_agent):
+    held = server.send(server.register(sdk_agent, approval=True), "go")["id"]
+    admin.submit(f"/tasks/{held}", act="deny", reason="Not with --force or `url`")
+    assert "Denied by admin. Not with --force or `url`</p>" in admin.get(f"/tasks/{held}").text
 
 
 def test_bad_input_gets_a_page_that_explains(server, admin, sdk_agent):

@@ -36,3 +36,14 @@ def chromium():
     program = shutil.which("chromium") or missing("Chromium is not installed.")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUIET) as browser:
         yield browser
+
+
+def sign_in(page, key, path=""):
+    page.goto(f"/console{path}")
+    page.get_by_label("Key").fill(key)
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()

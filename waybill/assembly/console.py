@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from starlette.routing import BaseRoute
 
 from waybill.assembly import Parts
+from waybill.console.kept_secrets import KeptSecrets
 from waybill.console.oidc import OidcProvider
 from waybill.console.routes import PAGES
 from waybill.console.serving import serve
@@ -28,6 +29,8 @@ def console_routes(parts: Parts) -> list[BaseRoute]:
             for name, issuer in parts.settings.issuers.items()
             if issuer.client_id
         },
+        keys=trust.keys,
+        kept_secrets=KeptSecrets(trust.vault),
         cookies=Cookies(trust.vault, root, secure=base_url.startswith("https:")),
         open_form_token=trust.vault.derive("console forms").hex(),
     )

@@ -11,8 +11,15 @@ from foundation.api import Problem
 from foundation.api_routes import Api
 from foundation.fair_share import Claim
 
-_MOST_FILES = 20
-_MOST_FIELDS = 50
+MOST_FILES = 20
+_MOST_FIELDS = 1100  # A key may name 1,000 agents.
+
+
+class Caution(Problem):
+    """The act would break something. The page offers to send the same form again, with `confirmed`."""
+
+    def __init__(self, warning: str, button: str) -> None:
+        super().__init__(409, warning, confirm=button)
 
 
 def is_from_elsewhere(headers: Mapping[str, str], base_url: str) -> bool:
@@ -26,7 +33,7 @@ def is_from_elsewhere(headers: Mapping[str, str], base_url: str) -> bool:
 async def read_form(request: Request, api: Api, room: Claim) -> FormData:
     limited = await api.limited(request, room)
     try:
-        return await limited.form(max_files=_MOST_FILES, max_fields=_MOST_FIELDS, max_part_size=api.max_body())
+        return await limited.form(max_files=MOST_FILES, max_fields=_MOST_FIELDS, max_part_size=api.max_body())
     except HTTPException as error:
         raise Problem(400, f"The form cannot be read: {error.detail}") from None
     except ValueError:

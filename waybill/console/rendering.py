@@ -5,12 +5,13 @@ from functools import cached_property
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from waybill.console import formatting, lists
+from waybill.console import formatting, lists, wording
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+SCRIPTS = ("console.js", "drafts.js", "live.js")
+STATIC = {"console.css": "text/css", "icon.svg": "image/svg+xml"} | dict.fromkeys(SCRIPTS, "text/javascript")
 
 
 class Renderer:
@@ -33,7 +34,8 @@ class Renderer:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters.update(formatting.FILTERS)
+        environment.filters.update(formatting.FILTERS, for_page=wording.for_page, explained=wording.explained)
+        environment.globals["scripts"] = SCRIPTS
         environment.globals["page_links"] = lists.page_links
         environment.globals["static_digest"] = hashlib.sha256(b"".join(self.static.values())).hexdigest()[:12]
         return environment

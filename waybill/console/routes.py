@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from foundation.api import Problem
-from waybill.console.pages import access, agents, audit, conformance, messages, overview, sign_in, task_lists, tasks
+from waybill.console.pages import access, agents, audit, conformance, downloads, inbox, messages, overview, sign_in, task_lists, tasks
 from waybill.console.rendering import STATIC
 from waybill.console.serving import ConsolePage
 from waybill.console.visit import Visit
@@ -33,21 +33,21 @@ PAGES = [
     ConsolePage("GET", "/register", agents.form),
     ConsolePage("POST", "/register", agents.register, agents.form),
     ConsolePage("GET", "/agents/{name}", agents.show),
-    ConsolePage("POST", "/agents/{name}", agents.act, agents.show),
+    ConsolePage("POST", "/agents/{name}", agents.act, inbox.or_else(agents.show)),
     ConsolePage("GET", "/agents/{name}/conformance", conformance.show),
     ConsolePage("POST", "/agents/{name}/conformance", conformance.run_again, conformance.show),
-    ConsolePage("GET", "/agents/{name}/conformance/report.{extension}", conformance.download),
+    ConsolePage("GET", "/agents/{name}/conformance/report.{extension}", conformance.download, has_frame=False),
     ConsolePage("GET", "/agents/{name}/try", messages.form),
     ConsolePage("POST", "/agents/{name}/try", messages.start, messages.form),
     ConsolePage("GET", "/tasks", task_lists.search),
     ConsolePage("GET", "/tasks/{task_id}", tasks.show),
-    ConsolePage("POST", "/tasks/{task_id}", tasks.act, tasks.show),
-    ConsolePage("GET", "/tasks/{task_id}/events", tasks.events),
-    ConsolePage("GET", "/tasks/{task_id}/export", tasks.export),
-    ConsolePage("GET", "/tasks/{task_id}/parts/{place}", tasks.download),
-    ConsolePage("GET", "/inbox", tasks.inbox),
+    ConsolePage("POST", "/tasks/{task_id}", tasks.act, inbox.or_else(tasks.show)),
+    ConsolePage("GET", "/tasks/{task_id}/events", tasks.events, has_frame=False),
+    ConsolePage("GET", "/tasks/{task_id}/export", downloads.export, has_frame=False),
+    ConsolePage("GET", "/tasks/{task_id}/parts/{place}", downloads.part, has_frame=False),
+    ConsolePage("GET", "/inbox", inbox.show),
     ConsolePage("GET", "/keys", access.keys),
     ConsolePage("POST", "/keys", access.change_keys, access.keys),
     ConsolePage("GET", "/audit", audit.search),
-    ConsolePage("GET", "/audit/export", audit.export),
+    ConsolePage("GET", "/audit/export", audit.export, has_frame=False),
 ]

@@ -17,6 +17,7 @@ from foundation.api import Problem
 from foundation.authentication import NotAuthenticated
 from foundation.database import StoreUnavailable
 from foundation.fair_share import Claim
+from waybill.console import waiting
 from waybill.console.forms import is_from_elsewhere, read_form
 from waybill.console.sessions import ConsoleSession
 from waybill.console.visit import Site, Visit
@@ -44,6 +45,8 @@ class ConsolePage:
     again: Handler | None = None
     """The page to show, with the reason and what was typed, if the handler refuses."""
     public: bool = False
+    has_frame: bool = True
+    """False for a download or a stream."""
 
 
 def serve(site: Site, pages: Iterable[ConsolePage]) -> list[BaseRoute]:
@@ -79,20 +82,30 @@ async def _answer(page: ConsolePage, visit: Visit) -> Response:
     if not all(len(value) <= 512 and value.isprintable() for value in visit.request.path_params.values()):
         raise Problem(404, "Nothing has that name.")
     with visit.site.api.room(None if page.public else visit.caller) as room:
+        if page.method == "POST" and is_from_elsewhere(visit.request.headers, visit.site.base_url):
+            raise Problem(403, "This form was sent from another site, so nothing was done.")
+        return await _handle(page, visit, room)
+
+
+async def _handle(page: ConsolePage, visit: Visit, room: Claim) -> Response:
+    try:
         if page.method == "POST":
             await _take_form(page, visit, room)
-        return await _handle(page, visit)
-
-
-async def _handle(page: ConsolePage, visit: Visit) -> Response:
-    try:
+        elif page.has_frame:
+            await _count_inbox(visit)
         return await page.handler(visit)
     except Problem as problem:
         visit.refusal = problem
+        await _count_inbox(visit)
         if page.again:
             with contextlib.suppress(Problem):
                 return await page.again(visit)
         raise
+
+
+async def _count_inbox(visit: Visit) -> None:
+    if visit.signed_in and not visit.is_poll:
+        visit.waiting = await waiting.count(visit)
 
 
 async def _identify(visit: Visit) -> None:
@@ -108,18 +121,18 @@ async def _identify(visit: Visit) -> None:
 
 def _to_sign_in(page: ConsolePage, visit: Visit) -> Response:
     path, query = page.path.format_map(visit.request.path_params), visit.request.scope["query_string"].decode("latin-1")
-    wanted = (f"{path}?{query}" if query else path) if page.method == "GET" else ""
-    response = visit.go("/sign-in", next=wanted)
+    if page.method == "GET":
+        response = visit.go("/sign-in", next=f"{path}?{query}" if query else path)
+    else:
+        response = visit.go("/sign-in", next="" if path == "/sign-out" else visit.way_back())
     visit.site.cookies.clear(visit.request, response, ConsoleSession)
     return response
 
 
 async def _take_form(page: ConsolePage, visit: Visit, room: Claim) -> None:
-    if is_from_elsewhere(visit.request.headers, visit.site.base_url):
-        raise Problem(403, "This form was sent from another site, so nothing was done.")
     visit.form = await read_form(visit.request, visit.site.api, room)
     if not page.public and not hmac.compare_digest(visit.typed("token").encode(), visit.form_token.encode()):
-        raise Problem(403, "This form is not from your current session, so nothing was done. Reload it and try again.")
+        raise Problem(403, "This form was from an earlier session, so nothing was done. Check it, and send it again.")
 
 
 def _explain(visit: Visit, problem: Problem) -> Response:

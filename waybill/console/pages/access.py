@@ -7,6 +7,7 @@ from starlette.responses import Response
 from foundation.access.endpoints import CreatedKey, KeyList
 from foundation.api import Problem
 from foundation.callers import CallerRole
+from waybill.console import waiting
 from waybill.console.visit import Visit
 
 _LIFETIMES = (1, 7, 30, 90, 365)
@@ -25,10 +26,32 @@ async def keys(visit: Visit, created: CreatedKey | None = None) -> Response:
         created=created,
         roles=list(CallerRole),
         lifetimes=_LIFETIMES,
+        agents=[agent.name for agent in visit.site.registry.registered()],
+        dead={key.id: _dead_grants(visit, key.id) for key in found[:_MOST_KEYS]},
+        now=datetime.now(UTC),
     )
 
 
+def _dead_grants(visit: Visit, key_id: str) -> dict[str, str]:
+    """The names that grant the key nothing, each with why."""
+    key, registry = visit.site.keys.get(key_id), visit.site.registry
+    granted = key.agents if key and key.agents else {}
+    lost = [name for name, bound in granted.items() if not (now := registry.named(name)) or bound not in (None, now.id)]
+    return {name: "removed" if granted[name] else "no such agent" for name in lost}
+
+
+def _chosen_agents(visit: Visit) -> list[str] | None:
+    """`None`, for all of them, only if the form says so and names none."""
+    names = visit.ticked("agents")
+    if unknown := [name for name in names if not visit.site.registry.named(name)]:
+        raise Problem(400, f"There is no agent “{unknown[0][:64]}”. Choose among those that are listed.")
+    if not names and visit.typed("scope") == "some":
+        raise Problem(400, "Tick at least one agent, or let the key use all of them.")
+    return names or None
+
+
 async def change_keys(visit: Visit) -> Response:
+    visit.site.api.check_role(visit.site.endpoints["POST /keys"], visit.caller, visit.request.url.path)
     if visit.typed("act") == "revoke":
         if not (key_id := visit.typed("id")).isprintable():
             raise Problem(404, "No key has that id.")
@@ -40,7 +63,8 @@ async def change_keys(visit: Visit) -> Response:
     body = {
         "caller": visit.typed("caller"),
         "role": visit.typed("role"),
-        "agents": visit.typed("agents").lower().replace(",", " ").split() or None,
+        "agents": _chosen_agents(visit),
         "expires_at": datetime.now(UTC) + timedelta(days=int(days)) if days else None,
     }
-    return await keys(visit, await visit.call("POST /keys", body))
+    created, visit.waiting = await visit.call("POST /keys", body), await waiting.count(visit)
+    return await keys(visit, created)

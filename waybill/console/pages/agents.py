@@ -1,21 +1,27 @@
 """Finding, registering and managing agents."""
 
 import contextlib
-from collections.abc import Mapping
 from typing import Any
 
 from starlette.responses import Response
 
 from agent_cards.model import AgentCard
 from foundation.api import Problem
-from registry.api import AgentPage
+from foundation.schema import now_us
+from registry.api import AgentPage, managed
+from registry.records import AgentRecord
 from registry.views import AgentView
+from waybill.console.formatting import count
+from waybill.console.pages import agent_settings
 from waybill.console.visit import Visit
 
 _AGENT = "/agents/{name}"
 _ACTS = {
     "refresh": f"POST {_AGENT}/refresh",
     "approve_card": f"POST {_AGENT}/approve",
+    "refuse_card": f"POST {_AGENT}/refuse",
+    "reconsider": f"POST {_AGENT}/reconsider",
+    "connect": f"PATCH {_AGENT}",
     "test": f"POST {_AGENT}/conformance",
     "configure": f"PATCH {_AGENT}",
     "remove": f"DELETE {_AGENT}",
@@ -35,44 +41,73 @@ async def form(visit: Visit) -> Response:
 
 
 async def register(visit: Visit) -> Response:
-    address, secret = visit.typed("url"), visit.typed("secret")
+    address, secret = visit.typed("url"), visit.typed_secret()
     body: dict[str, Any] = {"mcp": {"url": address}} if visit.typed("kind") == "mcp" else {"url": address}
     if secret:
-        body["auth"] = {"api_key": {"value": secret}} if visit.typed("auth") == "api_key" else {"bearer": secret}
-    body |= {name: value for name, value in _switches(visit, {}).items() if value not in (False, "internal")}
-    agent: AgentView = await visit.call("POST /agents", body | {"name": visit.typed("name")})
+        body["auth"] = agent_settings.new_credential(visit.typed("auth"), secret)
+    body |= {name: True for name in ("approval", "hold_cards") if visit.typed(name)}
+    body |= {name: visit.typed(name) for name in ("name", "workspace")}
+    body["visibility"] = "public" if visit.typed("public") else ""
+    agent: AgentView = await visit.call("POST /agents", body)
     return visit.go(f"/agents/{agent.name}", done="register")
 
 
 async def show(visit: Visit) -> Response:
     agent: AgentView = await visit.call(f"GET {_AGENT}")
-    versions, conformance_run = [], None
+    versions, conformance_run, forms = [], None, None
     if agent.settings is not None:
-        versions = (await visit.call(f"GET {_AGENT}/versions")).versions
+        versions, forms = (
+            (await visit.call(f"GET {_AGENT}/versions")).versions,
+            agent_settings.forms(visit, _managed(visit)),
+        )
         with contextlib.suppress(Problem):  # It has not been tested.
             conformance_run = await visit.call(f"GET {_AGENT}/conformance")
     card = AgentCard.model_validate(agent.card)
-    return visit.show("agent.html", agent=agent, card=card, versions=versions, conformance_run=conformance_run)
+    return visit.show(
+        "agent.html", agent=agent, card=card, versions=versions, conformance_run=conformance_run, forms=forms
+    )
 
 
 async def act(visit: Visit) -> Response:
-    chosen, body = visit.typed("act"), dict[str, Any]()
+    chosen, body, here = visit.typed("act"), dict[str, Any](), _AGENT.format_map(visit.request.path_params)
+    if chosen not in _ACTS:
+        raise Problem(400, "That is not something that can be done to an agent.")
+    visit.site.api.check_role(visit.site.endpoints[_ACTS[chosen]], visit.caller, visit.request.url.path)
     match chosen:
-        case "approve_card":
+        case "approve_card" | "refuse_card":
             body = {"version": visit.typed("version")}
+            held = (await visit.call(f"GET {_AGENT}")).held
+            if chosen == "approve_card" and held and held.warnings and str(held.version) == body["version"]:
+                visit.warn(
+                    f"This card may stop the agent from working. {' '.join(held.warnings)}", "Approve it all the same"
+                )
         case "test":
             body = {"read_only": not visit.typed("messages")}
-        case "configure":  # Only what differs, since a setting that an admin gives is locked against its publisher.
-            before = (await visit.call(f"GET {_AGENT}")).settings or {}
-            body = {name: value for name, value in _switches(visit, before).items() if value != before.get(name)}
-        case _ if chosen not in _ACTS:
-            raise Problem(400, "That is not something that can be done to an agent.")
+        case "configure" | "connect":
+            changes = agent_settings.switch_changes if chosen == "configure" else agent_settings.connection_changes
+            if not (body := changes(visit, _managed(visit))):
+                return visit.go(here, done="unchanged")
+        case "remove":
+            _warn_of_keys(visit, _managed(visit))
     await visit.call(_ACTS[chosen], body)
-    return visit.go("/agents" if chosen == "remove" else _AGENT.format_map(visit.request.path_params), done=chosen)
+    return visit.go(
+        "/inbox" if visit.typed("from") == "inbox" else "/agents" if chosen == "remove" else here, done=chosen
+    )
 
 
-def _switches(visit: Visit, before: Mapping[str, object]) -> dict[str, bool | str]:
-    offered = ("approval", "disabled", "pinned") if visit.caller.is_admin else ("approval", "disabled")
-    switches = {name: bool(visit.typed(name)) for name in offered}
-    private = "partners" if before.get("visibility") == "partners" else "internal"
-    return {**switches, "visibility": "public" if visit.typed("public") else private}
+def _managed(visit: Visit) -> AgentRecord:
+    return managed(visit.site.registry, visit.caller, visit.request.path_params["name"])
+
+
+def _warn_of_keys(visit: Visit, agent: AgentRecord) -> None:
+    """Only an admin is told whose the keys are."""
+    keys = [key for key in visit.site.keys.all() if not key.is_expired(now_us())]
+    holders = [key.caller.label for key in keys if agent.id in (key.caller.agent_id, *(key.agents or {}).values())]
+    if holders:
+        names = list(dict.fromkeys(holders))
+        whose = f" ({', '.join(names[:10])}{', …' if names[10:] else ''})" if visit.may("GET /keys") else ""
+        visit.warn(
+            f"{agent.name} is named by {count(len(holders), 'key')}{whose}. A key loses it for good, "
+            "even if another agent is registered under this name.",
+            "Remove it all the same",
+        )

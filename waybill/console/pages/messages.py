@@ -9,7 +9,9 @@ from a2a_wire.agent import Call
 from a2a_wire.types import Message, Part, Role, SendConfiguration, SendRequest, Task
 from agent_cards.model import AgentCard
 from foundation.api import Problem
+from gateway.api.deciders import telling_who_decided
 from gateway.api.problems import as_problems
+from gateway.delegation.extension import KEY
 from gateway.store.rows import new_id
 from registry.views import AgentView
 from waybill.console.visit import Visit
@@ -32,15 +34,22 @@ async def send(visit: Visit, agent_name: str, *, task_id: str = "", context_id: 
     """Sends the form's text and files, and gives the task's id."""
     agent = visit.site.gateway.agent(visit.site.registry.find(agent_name, visit.caller), visit.caller, always_task=True)
     parts = [Part(text=text)] if (text := visit.typed("text")) else []
-    parts += [
-        await _file(each) for each in visit.form.getlist("files") if isinstance(each, UploadFile) and each.filename
-    ]
+    parts += [await _file(each) for each in visit.attached()]
     if not parts:
         raise Problem(400, "Write a message or attach a file.")
     message = Message(message_id=new_id(), role=Role.USER, parts=parts, task_id=task_id, context_id=context_id)
+    if task_id and (seq := read_seq(visit)) is not None:
+        message = message.replace(metadata={KEY: {"ifSeq": seq}})
     request = SendRequest(message=message, configuration=SendConfiguration(return_immediately=True))
-    reply = await agent.send(request, Call())
+    async with telling_who_decided(visit.site.gateway.tasks, visit.caller, task_id, read_seq(visit), None):
+        reply = await agent.send(request, Call())
     return reply.id if isinstance(reply, Task) else task_id or reply.task_id
+
+
+def read_seq(visit: Visit) -> int | None:
+    """The task's last event when the form was shown."""
+    seq = visit.typed("if_seq")
+    return int(seq) if seq.isascii() and seq.isdigit() and len(seq) < 12 else None
 
 
 async def _file(upload: UploadFile) -> Part:

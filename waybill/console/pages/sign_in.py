@@ -13,7 +13,9 @@ from waybill.console.visit import Visit
 async def form(visit: Visit) -> Response:
     if not visit.site.api.authenticator.required:
         return visit.go()
-    return visit.show("sign_in.html", issuers=list(visit.site.providers), next=_destination(visit))
+    attempt = visit.site.cookies.read(visit.request, SignInAttempt) if visit.refusal else None
+    wanted = _destination(visit) or (attempt.next if attempt else "")
+    return visit.show("sign_in.html", issuers=list(visit.site.providers), next=wanted)
 
 
 async def by_key(visit: Visit) -> Response:
@@ -35,7 +37,8 @@ async def from_issuer(visit: Visit) -> Response:
     attempt, answer = visit.site.cookies.read(visit.request, SignInAttempt), visit.asked("state", "code", "error")
     provider = visit.site.providers.get(attempt.issuer) if attempt else None
     if not (attempt and provider and (answer["error"] or _same(answer["state"], attempt.state))):
-        raise Problem(400, f"This sign-in took too long, or did not begin at {visit.site.base_url}. Try again.")
+        again = "Try again." if attempt else "Sign in again, and then open the page that you wanted once more."
+        raise Problem(400, f"This sign-in took too long, or did not begin at {visit.site.base_url}. {again}")
     if answer["error"] or not answer["code"]:
         raise Problem(403, f"The issuer did not sign you in ({answer['error'][:40] or 'it gave no code'}).")
     session = ConsoleSession(credential=await provider.redeem(attempt, answer["code"]), is_id_token=True)
@@ -67,7 +70,7 @@ def _destination(visit: Visit) -> str:
     """The page that was wanted. It is put after the console's own path, so it cannot lead to another site."""
     wanted = visit.typed("next") or visit.asked("next")["next"]
     is_inside = wanted.startswith("/") and ".." not in wanted.lower().replace("%2e", ".").partition("?")[0]
-    return wanted if is_inside and wanted.isprintable() and len(wanted) <= 1000 else ""
+    return wanted if is_inside and wanted.isprintable() and len(wanted) <= 8000 else ""
 
 
 def _same(one: str, other: str) -> bool:
