@@ -140,7 +140,10 @@ def test_a_form_that_is_refused_unread_or_from_an_earlier_session_says_what_beca
 def test_an_address_changes_inside_a_table_and_leaves_the_rest_of_it(server, admin, scripted_agent):
     backends = [{"url": scripted_agent.url, "weight": 3, "label": "v2"}]
     name = server.api("POST", "/agents", {"backends": backends, "headers": {"X-Tenant": "acme"}})["name"]
-    before, moved = server.api("GET", f"/agents/{name}")["settings"], f"{scripted_agent.url}/.well-known/agent-card.json"
+    before, moved = (
+        server.api("GET", f"/agents/{name}")["settings"],
+        f"{scripted_agent.url}/.well-known/agent-card.json",
+    )
     form = {"act": "connect", "was": json.dumps({"backends": backends}), "address-0": moved}
     assert admin.submit(f"/agents/{name}", **form).status_code == 303
     assert server.api("GET", f"/agents/{name}")["settings"] == before | {"backends": [backends[0] | {"url": moved}]}
