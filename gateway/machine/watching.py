@@ -13,7 +13,7 @@ from a2a_wire.errors import (
 )
 from a2a_wire.lifecycle import INTERRUPTED, RESTING
 from a2a_wire.operations import Operation
-from a2a_wire.types import Event, StatusUpdate, SubscribeRequest, Task, TaskState
+from a2a_wire.types import Event, Part, StatusUpdate, SubscribeRequest, Task, TaskState
 from foundation.backoff import backoff
 from gateway.delegation.terms import MICRO
 from gateway.machine import backends, journal, usage
@@ -135,8 +135,10 @@ def diagnosed(machine: Machine, call: OpenCall, snapshot: Task) -> None:
     assert call.error is not None
     status = snapshot.status
     if status.state is TaskState.FAILED and not status.message:
-        stored = StoredError.of(Inbound(machine).error(call.error))
-        said = journal.own_message(machine, stored.message, {"error": stored.model_dump(mode="json")})
+        error = Inbound(machine).error(call.error)
+        said = journal.own_message(machine, error.message)
+        if data := {name: each for name, each in (("metadata", error.metadata), ("details", error.details)) if each}:
+            said = said.replace(parts=[*said.parts, Part(data=data)])
         snapshot = snapshot.replace(status=status.replace(message=said))
     if status.state in RESTING:
         take_snapshot(machine, snapshot)

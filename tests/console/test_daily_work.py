@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.console import Visitor, press
 from tests.support.scripted_agent import Error, Head, Hold, ScriptedAgent, chunk, status, task
-from tests.support.server import text_of
+from tests.support.server import text_of, user_message
 from tests.support.waiting import wait_for
 
 STREAM = "SendStreamingMessage"
@@ -128,11 +128,21 @@ def test_a_conversation_shows_its_earlier_turns_who_spoke_and_an_errors_data(pag
     server.api("POST", f"/tasks/{asked}/answer", {"text": "Teal"})
     server.wait_for_state(first, asked, "failed", key=key)
     visit(f"/tasks/{asked}")
-    speakers = [ann, first, ann, "Waybill", second, f"admin, in place of {ann}", second, re.compile("^Waybill")]
+    speakers = [ann, first, ann, "Waybill", second, f"admin, in place of {ann}", second, second]
     expect(bubbles(page).locator("> small")).to_have_text(speakers)
-    expect(page.get_by_label("The error's data")).to_contain_text('"left": 0')
+    expect(bubbles(page).last.locator("pre")).to_contain_text('"left": 0')
     page.get_by_text("1 earlier turn").click()
     expect(page.locator("#turns .messages > li > div")).to_have_text(["Hello", "Hello, Ann"])
+
+
+@pytest.mark.parametrize("before", [(), (task("working"),)], ids=["at once", "at work"])
+def test_an_agents_error_is_shown_with_its_data(page, visit, server, scripted_agent, before):
+    scripted_agent.on(STREAM, *before, Error(-32603, "No paint", [{"@type": "t", "left": 0}]))
+    scripted_agent.on("GetTask", task("working")).on("CancelTask", task("canceled"))
+    name = server.register(scripted_agent)
+    server.rpc(name, "SendMessage", {"message": user_message("Paint it")})
+    visit(f"/tasks/{server.api('GET', f'/tasks?agent={name}')['tasks'][0]['id']}")
+    expect(page.get_by_label("The error's data")).to_contain_text('"left": 0')
 
 
 # Deciding

@@ -96,7 +96,7 @@ def test_a_held_card_is_shown_and_approved(server, admin, scripted_agent):
     assert "Version 2 of the card is held" in page
     assert "<ins>&#34;Now something else.&#34;</ins>" in page
     assert server.api("GET", path)["card"]["description"] != "Now something else."
-    admin.submit(path, act="approve_card", version="2")
+    admin.submit(path, act="approve_card", version="2", confirmed="yes")
     assert server.api("GET", path)["card"]["description"] == "Now something else."
     admin.submit(path, act="remove")
     assert admin.get(path).status_code == 404

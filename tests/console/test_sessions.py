@@ -13,7 +13,7 @@ PRIVATE = [page for page in PAGES if not page.public]
 
 
 def path_of(page):
-    return page.path.format(name="nobody", task_id="nothing", place="m0-0")
+    return page.path.format(name="nobody", task_id="nothing", place="m0-0", extension="json")
 
 
 @pytest.mark.parametrize("page", PRIVATE, ids=lambda page: f"{page.method} {page.path}")

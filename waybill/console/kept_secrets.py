@@ -9,7 +9,7 @@ from foundation.vault import UnreadableSecret, Vault
 _SECONDS = 3600
 
 
-class _Kept(BaseModel):
+class _TypedSecret(BaseModel):
     typed_secret: str
     caller_id: str
     until: float
@@ -20,13 +20,13 @@ class KeptSecrets:
         self._vault = vault
 
     def seal(self, caller_id: str, secret: str) -> str:
-        kept = _Kept(typed_secret=secret, caller_id=caller_id, until=time.time() + _SECONDS)
+        kept = _TypedSecret(typed_secret=secret, caller_id=caller_id, until=time.time() + _SECONDS)
         return self._vault.seal(kept.model_dump_json().encode()).decode()
 
     def open(self, caller_id: str, sealed: str) -> str:
         """Empty if it is too old, or is somebody else's."""
         try:
-            kept = _Kept.model_validate_json(self._vault.open(sealed.encode()))
+            kept = _TypedSecret.model_validate_json(self._vault.open(sealed.encode()))
         except (UnreadableSecret, ValidationError):
             return ""
         return kept.typed_secret if kept.caller_id == caller_id and time.time() < kept.until else ""

@@ -20,7 +20,7 @@ _MAY_BE_MARKDOWN = ("", "text/plain", "text/markdown")
 
 
 @dataclass(frozen=True)
-class Piece:
+class ShownPart:
     kind: Literal["text", "data", "file", "picture", "link"]
     text: str
     """The words, the JSON, the file's name or the URL."""
@@ -34,11 +34,11 @@ class Piece:
 
 @dataclass(frozen=True)
 class Pieces:
-    shown: list[Piece]
+    shown: list[ShownPart]
     left_out: int
 
     def as_markdown(self) -> "Pieces":
-        def rendered(piece: Piece) -> Piece:
+        def rendered(piece: ShownPart) -> ShownPart:
             is_markdown = piece.kind == "text" and piece.about.partition(";")[0].strip().lower() in _MAY_BE_MARKDOWN
             return replace(piece, html=markdown.render(piece.text)) if is_markdown else piece
 
@@ -57,17 +57,17 @@ def pieces_of(parts: Sequence[Part], place: str, base_url: str) -> Pieces:
     return Pieces(shown, len(parts) - len(shown))
 
 
-def _piece(part: Part, place: str, base_url: str) -> Piece:
+def _piece(part: Part, place: str, base_url: str) -> ShownPart:
     name, about = part.filename[:200] or "file", part.media_type[:100]
     if is_prose(part):
-        return Piece("text", part.text or "", place, about)
+        return ShownPart("text", part.text or "", place, about)
     if part.has_data:
-        return Piece("data", as_json(part.data), place)
+        return ShownPart("data", as_json(part.data), place)
     if (size := size_of(part)) is not None:
         about = f"{about}, {size:,} bytes".lstrip(", ")
-        return Piece("picture" if part.media_type in PICTURES else "file", name, place, about)
+        return ShownPart("picture" if part.media_type in PICTURES else "file", name, place, about)
     if read_file_url(base_url, url := part.url or ""):  # Its own address needs a key, which no browser sends.
-        return Piece("file", name, place, about)
+        return ShownPart("file", name, place, about)
     if url.startswith(("https://", "http://")):
-        return Piece("link", url, place, ", ".join(filter(None, (part.filename[:200], about))))
-    return Piece("text", url, place, "text/uri-list")
+        return ShownPart("link", url, place, ", ".join(filter(None, (part.filename[:200], about))))
+    return ShownPart("text", url, place, "text/uri-list")

@@ -3,7 +3,19 @@
 from starlette.responses import Response
 
 from foundation.api import Problem
-from waybill.console.pages import access, agents, audit, conformance, downloads, inbox, messages, overview, sign_in, task_lists, tasks
+from waybill.console.pages import (
+    access,
+    agents,
+    audit,
+    conformance,
+    downloads,
+    inbox,
+    messages,
+    overview,
+    sign_in,
+    task_lists,
+    tasks,
+)
 from waybill.console.rendering import STATIC
 from waybill.console.serving import ConsolePage
 from waybill.console.visit import Visit

@@ -29,7 +29,7 @@ async def show(visit: Visit) -> Response:
                 hold = await asyncio.to_thread(holds.read, detail, shown, base_url)
                 said = await asyncio.to_thread(conversation.read, detail, shown, base_url, plain=True)
                 held.append((detail, hold, said))
-    cards = AgentPage(agents=[], next=None)
+    cards: AgentPage | None = None
     if visit.may("POST /agents/{name}/approve") and not visit.asked("cursor")["cursor"]:
         cards = await visit.call("GET /agents", {"held": True, "limit": _PAGE})
     decided = visit.asked("decided")["decided"][:64]
@@ -38,7 +38,14 @@ async def show(visit: Visit) -> Response:
         if decided.isprintable() and decided
         else ""
     )
-    return visit.show("inbox.html", held=held, cards=cards, next=page.next, told=told)
+    return visit.show(
+        "inbox.html",
+        held=held,
+        cards=cards.agents if cards else [],
+        more_cards=bool(cards and cards.next),
+        next=page.next,
+        told=told,
+    )
 
 
 def or_else(page: Handler) -> Handler:

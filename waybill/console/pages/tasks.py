@@ -35,8 +35,6 @@ _EARLIER_TURNS = 10
 _TURN_BYTES = 32 * 1024
 
 
-
-
 async def show(visit: Visit) -> Response:
     gateway, base_url, task_id = visit.site.gateway, visit.site.base_url, visit.request.path_params["task_id"]
     try:
