@@ -4,6 +4,7 @@ from foundation.api import ADMINS, APPROVERS, CALLERS, PUBLIC, PUBLISHERS, Endpo
 from foundation.audit import Audit
 from foundation.database import Database
 from gateway.api.actions import TaskActions
+from gateway.api.queue import QueueReads
 from gateway.api.reads import TaskReads
 from gateway.api.teams import TeamRoutes
 from gateway.api.wire import WireReads
@@ -22,6 +23,7 @@ def endpoints(gateway: Gateway, database: Database, registry: Registry, audit: A
     return [
         Endpoint("GET", "/api/v1/tasks", reads.search, CALLERS),
         Endpoint("POST", "/api/v1/tasks/wait", teams.wait, CALLERS, waits=True),
+        Endpoint("GET", "/api/v1/queue", QueueReads(gateway.tasks, database).show, CALLERS),
         Endpoint("GET", "/api/v1/team", teams.team, CALLERS),
         Endpoint("GET", one, reads.show, CALLERS),
         Endpoint("DELETE", one, actions.delete, CALLERS, 204),

@@ -40,6 +40,13 @@ class QueueLine(NamedTuple):
     caller_id: str
 
 
+class Backlog(NamedTuple):
+    agent_id: str
+    tasks: int
+    callers: int
+    since: int
+
+
 def is_behind(connection: Connection, agent: AgentInfo, caller_id: str) -> bool:
     """Whether a new task must queue although the agent has room: behind its caller's, or those that wait for room."""
     if not agent.queue_seconds:
@@ -105,3 +112,10 @@ def lengths(connection: Connection) -> dict[str, int]:
     """How many tasks wait for each agent."""
     counted = connection.execute(select(queue.c.agent_id, func.count()).group_by(queue.c.agent_id))
     return dict(counted.tuples().all())
+
+
+def backlogs(connection: Connection, where: Sequence[ColumnElement[bool]]) -> list[Backlog]:
+    """Sums up the queued tasks that meet the conditions, for each agent. The longest queue first."""
+    sums = select(queue.c.agent_id, func.count(), func.count(queue.c.caller_id.distinct()), func.min(queue.c.since))
+    sums = sums.where(exists().where(tasks.c.id == queue.c.task_id, *where)).group_by(queue.c.agent_id)
+    return [Backlog(*row) for row in connection.execute(sums.order_by(func.count().desc(), queue.c.agent_id))]

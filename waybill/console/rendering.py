@@ -5,6 +5,7 @@ from functools import cached_property
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
+from gateway.repairs import REPAIRS
 from waybill.console import formatting, lists, wording
 
 if TYPE_CHECKING:
@@ -36,6 +37,6 @@ class Renderer:
         )
         environment.filters.update(formatting.FILTERS, for_page=wording.for_page, explained=wording.explained)
         environment.globals["scripts"] = SCRIPTS
-        environment.globals["page_links"] = lists.page_links
+        environment.globals.update(page_links=lists.page_links, repair_meanings=REPAIRS)
         environment.globals["static_digest"] = hashlib.sha256(b"".join(self.static.values())).hexdigest()[:12]
         return environment

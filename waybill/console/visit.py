@@ -1,6 +1,6 @@
 """The context of one request to the console: its caller, its form, and helpers to call the API and render a page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -16,6 +16,7 @@ from foundation.api_routes import Api
 from foundation.callers import Caller
 from foundation.database import Database
 from gateway.core import Gateway
+from registry.authorization import Access
 from registry.directory import Registry
 from waybill.console.forms import MOST_FILES, Caution
 from waybill.console.kept_secrets import KeptSecrets
@@ -95,6 +96,11 @@ class Visit:
         """Whether the caller's role allows a route, so that a page offers only what can work."""
         roles = self.site.endpoints[route].roles
         return roles is None or self.caller.role in roles
+
+    def manages(self, agent_names: Iterable[str]) -> bool:
+        """Whether the caller manages any of these agents."""
+        agents = filter(None, map(self.site.registry.named, agent_names))
+        return any(self.site.registry.authorize(self.caller, Access.MANAGE, agent) for agent in agents)
 
     def asked(self, *names: str) -> dict[str, str]:
         return {name: self.request.query_params.get(name, "").strip() for name in names}

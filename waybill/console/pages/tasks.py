@@ -111,3 +111,8 @@ async def events(visit: Visit) -> Response:
     request = Request({**visit.request.scope, "headers": [(b"last-event-id", after.encode())]})
     stream: Response = await visit.call(f"GET {_TASK}/events", request=request)
     return stream
+
+
+async def delete(visit: Visit) -> Response:
+    await visit.call(f"DELETE {_TASK}")
+    return visit.go("/tasks", done="delete")

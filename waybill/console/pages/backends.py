@@ -1,0 +1,20 @@
+"""Changing the weights of an agent's backends."""
+
+from starlette.responses import Response
+
+from foundation.api import Problem
+from waybill.console.visit import Visit
+
+
+async def set_weights(visit: Visit) -> Response:
+    """Sends only the weights that were changed, so that an older tab undoes nobody's change to the others."""
+    weights = {}
+    for url in visit.ticked("backend"):
+        typed = visit.typed(f"weight {url}")
+        if not (typed.isascii() and typed.isdigit() and len(typed) < 10):
+            raise Problem(400, "A weight must be a whole number, from 0 to 1,000,000.")
+        if typed != visit.typed(f"was {url}"):
+            weights[url] = int(typed)
+    if weights:
+        await visit.call("POST /agents/{name}/weights", {"weights": weights})
+    return visit.go(f"/agents/{visit.request.path_params['name']}", done="weights" if weights else "unchanged")
