@@ -1,47 +1,24 @@
-"""`Policies`: the policies in force, for whoever has content to check, and the record of what they have decided."""
+"""`Policies`: the policies in force, for whoever has content to check."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import TYPE_CHECKING
 
-from foundation.api import ApiModel
-from foundation.audit import Audit, AuditQuery
 from foundation.callers import Caller
 from foundation.egress import read_url
 from foundation.outbound import Outbound
-from gateway.machine.records import PolicyAction
 from gateway.policies.settings import Phase, PolicySettings
-from gateway.store.decisions import AUDIT_ACTION
 
 if TYPE_CHECKING:
     from gateway.policies.inspection import Inspection
     from gateway.policies.rules import Rules
 
 
-class RecentDecision(ApiModel):
-    at: datetime
-    task_id: str
-    caller_label: str | None
-    agent: str
-    policy: str
-    phase: Phase
-    action: PolicyAction
-    reason: str
-
-
-class RecentDecisions(ApiModel):
-    decisions: list[RecentDecision]
-    next: str | None
-    """The cursor of the next page."""
-
-
 class Policies:
     """The modules that scan, and RE2 with them, are imported once a policy is set."""
 
-    def __init__(self, outbound: Outbound, audit: Audit) -> None:
+    def __init__(self, outbound: Outbound) -> None:
         self._outbound = outbound
         self._http = outbound.client()
-        self._audit = audit
         self._rules: dict[tuple[str, Phase], Rules | None] = {}
         self.settings: Mapping[str, PolicySettings] = {}
 
@@ -82,23 +59,3 @@ class Policies:
         from gateway.policies.scan import Scan
 
         return Scan(rules, can_hold=False).text(text)
-
-    async def recent(
-        self,
-        *,
-        agent: str | None = None,
-        action: PolicyAction | None = None,
-        limit: int = 100,
-        cursor: int | None = None,
-    ) -> RecentDecisions:
-        """Newest first, from the audit log. It is for admins: its caller checks that."""
-        query = AuditQuery(action=AUDIT_ACTION, target=agent, outcome=action, limit=limit, cursor=cursor)
-        page = await self._audit.query(query)
-        decisions = [
-            RecentDecision.model_validate(
-                {"at": each.at, "callerLabel": each.caller_label, "agent": each.target, "action": each.outcome}
-                | each.facts
-            )
-            for each in page.entries
-        ]
-        return RecentDecisions(decisions=decisions, next=page.next)
