@@ -1,9 +1,10 @@
 """A task's raw exchanges with its agents, and turning their capture on and off."""
 
-from urllib.parse import quote
+from uuid import UUID
 
 from starlette.responses import Response
 
+from foundation.api import Problem
 from gateway.capture.views import TaskWire
 from waybill.console.visit import Visit
 
@@ -12,7 +13,10 @@ _CAPTURE_SECONDS = 3600
 
 async def find(visit: Visit) -> Response:
     """A publisher reads the wire of other people's tasks, whose pages are closed to it."""
-    return visit.go(f"/tasks/{quote(visit.asked('task')['task'].lower(), safe='')}/wire")
+    try:
+        return visit.go(f"/tasks/{UUID(visit.asked('task')['task'])}/wire")
+    except ValueError:
+        raise Problem(400, "That is not a task's whole id. Its caller finds that on the task's page.") from None
 
 
 async def show(visit: Visit) -> Response:
