@@ -43,7 +43,7 @@ async def show(visit: Visit) -> Response:
         held=held,
         cards=cards.agents if cards else [],
         more_cards=bool(cards and cards.next),
-        next=page.next,
+        page=page,
         told=told,
     )
 
