@@ -35,7 +35,16 @@ def waybill(agent_url, *, config="", follow=None, database=None, workers=1, data
         began = time.monotonic()
         server.start()
         ready_seconds, streams = time.monotonic() - began, follow is None and workers == 1
-        yield Target(url, server.process.pid, headers, ready_seconds, streams, database_pid, workers, f"{server.url}/api/v1/tasks")
+        yield Target(
+            url,
+            server.process.pid,
+            headers,
+            ready_seconds,
+            streams,
+            database_pid,
+            workers,
+            f"{server.url}/api/v1/tasks",
+        )
 
 
 @contextlib.contextmanager

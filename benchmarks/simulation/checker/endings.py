@@ -67,7 +67,10 @@ def _unreachable(story: Story) -> bool:
     if not leg.stored.get("accepted"):  # The caller is told that nothing ran.
         was_queued = any(stay.agent == leg.agent for stay in story.task.stays)
         return (bool(leg.sends) or was_queued or _is_drained(story)) and all(map(did_nothing, leg.sends))
-    polls = [each for each in leg.exchanges if each.operation == "get" and each.address == leg.stored["target"][0]]
+    # The stored target may be an address at which the task was found only afterwards, for its cancel.
+    found_at = [each.address for each in leg.exchanges if each.named_task and each.replied <= leg.ended]
+    address = found_at[-1] if found_at else leg.stored["target"][0]
+    polls = [each for each in leg.exchanges if each.operation == "get" and each.address == address]
     answered = [each.at for each in polls if not each.fault and each.at < leg.ended]
     is_long = leg.ended - max(answered, default=leg.began) > story.limits["unreachable_seconds"] * SECOND
     return is_long and any(exchange.fault for exchange in leg.exchanges)
