@@ -21,7 +21,7 @@ _ONLY_REJECTED = (Reason.LOOP, Reason.DEPTH, Reason.DENIED)
 _CANCELED = (Reason.PARENT_ENDED, Reason.AGENT_REMOVED)
 ENDINGS: Final = [
     *product(("completed", "failed", "rejected", "canceled"), [""]),
-    *product(["rejected"], (*_ONLY_REJECTED, Reason.BUDGET, Reason.LIMIT)),
+    *product(["rejected"], (*_ONLY_REJECTED, Reason.BUDGET, Reason.LIMIT, Reason.POLICY)),
     *product(["canceled"], _CANCELED),
     *product(["failed"], (reason for reason in Reason if reason not in _ONLY_REJECTED + _CANCELED)),
 ]
