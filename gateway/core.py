@@ -121,7 +121,7 @@ class Gateway:
 
         task_alerts = TaskAlerts(alerts, lambda agent_id: self.tasks.name_of(agent_id))
         self.usage = DailyUsage(database)
-        self.workspace_limits = WorkspaceLimits(database, workspaces.settings_of, task_alerts)
+        self.workspace_limits = WorkspaceLimits(database, workspaces, task_alerts)
         self._dispatcher = Dispatcher(database, agents, per_agent, lambda task_ids: self._node.wake(task_ids))
         writer = TaskWriter(
             database,

@@ -30,6 +30,7 @@ from registry.directory import Registry
 
 PAGE_BYTES = 3 * 1024 * 1024
 """With its envelope, a page stays under the 4 MiB that a gRPC client accepts by default."""
+HIDDEN_AGENT = "(hidden)"
 _PAGE_SIZE = 50
 _COMMAND_SECONDS = 15
 
@@ -81,6 +82,13 @@ class Tasks:
     def name_of(self, agent_id: str) -> str:
         agent = self._registry.get(agent_id)
         return agent.name if agent else agent_id
+
+    def name_shown_to(self, caller: Caller, agent_id: str) -> str:
+        """For others' tasks and sums, which may have reached an agent of a workspace that the caller is not in."""
+        agent = self._registry.get(agent_id)
+        if agent and agent.settings.workspace and not self._registry.authorize(caller, Access.INSPECT, agent):
+            return HIDDEN_AGENT
+        return self.name_of(agent_id)
 
     async def find(self, task_id: str, allowed: Callable[[TaskRecord], bool]) -> TaskRecord:
         return await self._database.read(partial(_find, task_id=task_id, allowed=allowed))

@@ -62,6 +62,12 @@ class Authorizer:
             return agent.conformance is not None and agent.conformance.passed
         return True
 
+    def warning_of_owner(self, agent: AgentRecord) -> str | None:
+        """The config file can name a workspace that it does not declare, and can drop one that owns agents."""
+        if (owner := agent.settings.workspace) and owner not in self._workspaces.all:
+            return f"Its workspace, {owner}, does not exist. Make that workspace, or move the agent to another."
+        return None
+
     def paying(self, caller: Caller, agent: AgentRecord) -> Caller:
         """The caller in the one workspace that pays: the agent's owner, or else the first that may use the agent."""
         owner = agent.settings.workspace

@@ -58,6 +58,9 @@ class ConfiguredAgents:
                 log.warning("%s has left the config file, and is disabled. Put it back, or remove it.", record.name)
                 changes.append(self._change(record, policy.retired))
         await asyncio.gather(*changes)
+        for record in self._registry.registered():
+            if of_owner := self._registry.authorizer.warning_of_owner(record):
+                log.warning("%s: %s", record.name, of_owner)
 
     async def reload(self, tables: Mapping[str, AgentSettings], background: Background) -> None:
         self._tables = tables

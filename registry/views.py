@@ -186,6 +186,8 @@ class Views:
         name = record.name
         if record.retired:
             yield f"It has left the config file, so it is disabled. Put it back, or run `waybill agents remove {name}`."
+        if of_owner := self._registry.authorizer.warning_of_owner(record):
+            yield of_owner
         if status.refresh_error:
             yield status.refresh_error + (" The last good card is serving." if record.has_card else "")
         if not record.has_card:

@@ -1,5 +1,6 @@
 """/api/v1/workspaces."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from foundation.access.keys import Keys
@@ -23,10 +24,13 @@ class WorkspaceList(ApiModel):
 
 
 class WorkspaceApi:
-    def __init__(self, workspaces: Workspaces, registry: Registry, keys: Keys) -> None:
+    def __init__(
+        self, workspaces: Workspaces, registry: Registry, keys: Keys, has_open_tasks: Callable[[str], Awaitable[bool]]
+    ) -> None:
         self._workspaces = workspaces
         self._registry = registry
         self._keys = keys
+        self._has_open_tasks = has_open_tasks
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -55,12 +59,14 @@ class WorkspaceApi:
         return self._view(name)
 
     async def remove(self, caller: Caller, name: str) -> None:
-        """Removes a workspace that has no agents and no keys. Its usage stays."""
+        """Removes a workspace that has no agents, keys or unfinished tasks. Its usage stays."""
         self._check_not_configured(name := self._find(caller, name))
         if owned := self._own_agents(name):
             raise Problem(409, f"{name} owns the agent {owned[0]}. Remove its agents first, or move them.")
         if key := next((key for key in self._keys.all() if key.caller.workspace == name), None):
             raise Problem(409, f"{name} has the key {key.id}. Revoke its keys first, or move them.")
+        if await self._has_open_tasks(name):
+            raise Problem(409, f"{name} has unfinished tasks. Let them end first, or cancel them.")
         await self._workspaces.remove(caller, name)
 
     def _find(self, caller: Caller, name: str) -> str:

@@ -50,7 +50,7 @@ class Workspaces:
         database.signals.listen(_TOPIC, lambda _: self._signalled.set(), cached=True)
 
     def settings_of(self, name: str) -> WorkspaceSettings:
-        """One that has left the config file is granted nothing, and has no limits."""
+        """One that has left the config file is granted nothing, and its unfinished tasks go on with no limits."""
         return self.all.get(name, _GONE)
 
     def shown_to(self, caller: Caller) -> list[str]:

@@ -279,7 +279,8 @@ class TaskReads:
 
     def _shape(self, caller: Caller, task: TaskRecord) -> dict[str, Any]:
         own = self.may_read(caller, task)
-        return shape(task, self._tasks.name_of, own=own) | {"may_decide": own and may_decide(caller, task)}
+        name_of = self._tasks.name_of if own else partial(self._tasks.name_shown_to, caller)
+        return shape(task, name_of, own=own) | {"may_decide": own and may_decide(caller, task)}
 
 
 def _said_in(withheld: Withheld) -> list[dict[str, Any]]:

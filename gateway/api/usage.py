@@ -47,7 +47,6 @@ class UsageQuery(ApiModel):
 class UsageRow(ApiModel):
     key: str
     tasks: int
-    """Those that have ended."""
     failed: int
     """Failed or rejected."""
     usd: float | None
@@ -78,7 +77,7 @@ class MonthView(ApiModel):
     resets_on: date
     limit: Amount
     spent: Amount
-    """What counts against the limits. Unlike `days`, it takes in unfinished tasks, and none that reached no agent."""
+    """What counts against the limits. Unlike `days`, it leaves out the tasks that ended without reaching an agent."""
     days: list[UsageRow]
     """Every day of the month, in order. Its `key` is its date."""
 
@@ -97,7 +96,7 @@ class UsageReports:
         ]
 
     async def table(self, caller: Caller, query: UsageQuery) -> UsageTable:
-        """Sums the tasks that have ended, and what they spent, by workspace, caller, agent or day."""
+        """Sums tasks, and what they have spent so far, by workspace, caller, agent or day."""
         sees_workspaces = query.by != "caller" and caller.agents is None
         selection = UsageSelection(
             first_day=from_time(query.since) // DAY if query.since else None,
@@ -108,7 +107,7 @@ class UsageReports:
             agent_ids=self._tasks.agents_of(caller),
         )
         found = await self._database.read(partial(usage.read, by=_COLUMNS[query.by], selection=selection))
-        name_of = await self._namer(query.by, found)
+        name_of = await self._namer(caller, query.by, found)
         named: dict[str, UsageSums] = {}
         for key, sums in found.items():  # A name stands for every agent that has had it.
             named[name_of(key)] = sums.plus(named.get(name_of(key), UsageSums()))
@@ -136,13 +135,15 @@ class UsageReports:
             days=[UsageRow.of(str(date_of(day)), found.get(str(day), UsageSums())) for day in days],
         )
 
-    async def _namer(self, by: str, keys: Collection[str]) -> Callable[[str], str]:
+    async def _namer(self, caller: Caller, by: str, keys: Collection[str]) -> Callable[[str], str]:
         if by == "caller":
             labels = await self._database.read(partial(_labels, caller_ids=list(keys)))
             return lambda caller_id: labels.get(caller_id, "(erased)")
         if by == "day":
             return lambda day: str(date_of(int(day)))
-        return self._tasks.name_of if by == "agent" else lambda workspace: workspace or "(none)"
+        if by == "agent":
+            return partial(self._tasks.name_shown_to, caller)
+        return lambda workspace: workspace or "(none)"
 
 
 def _labels(connection: Connection, caller_ids: list[str]) -> dict[str, str]:

@@ -23,7 +23,8 @@ from gateway.rules.months import Month
 def refuse_agent(agreed: Terms, name: str, agent: AgentInfo | None) -> Ending | None:
     """`agent` is `None` if the task's caller may use none of this name."""
     if agent is None:
-        return rejected(Reason.DENIED, f"The task was handed to {name}, which is not an agent that its caller may use.")
+        who = f"its caller, in the workspace {agreed.caller.workspace}," if agreed.caller.workspace else "its caller"
+        return rejected(Reason.DENIED, f"The task was handed to {name}, which is not an agent that {who} may use.")
     if agent.disabled:
         return rejected(Reason.DENIED, f"The task was handed to {name}, which is disabled.")
     if agent.trail_name in agreed.trail:

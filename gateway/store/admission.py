@@ -178,6 +178,8 @@ class Admissions:
             return _no_slot(agent, slot)
         parent, month = journal.record(connection, new.parent_id) if new.parent_id else None, None
         if payer := parent.workspace if parent else new.workspace:
+            if not parent and (unknown := self._per_workspace.refuse_unknown(payer)):
+                return unknown
             if refusal := self._per_workspace.refuse_open(connection, payer, places[_WORKSPACES][payer]):
                 return refusal
             month = self._per_workspace.binding(connection, payer, task)

@@ -4,16 +4,17 @@ import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from operator import add
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from a2a_wire.types import TaskState
 from foundation.database import Database
 from foundation.statements import Prepared
 from gateway.machine.records import TaskRecord
 from gateway.rules.months import DAY
-from gateway.store.tables import usage
+from gateway.store.rows import read_task
+from gateway.store.tables import tasks, usage
 
 ERASED = ""
 """The caller of all that erased callers have used."""
@@ -51,6 +52,19 @@ class UsageSelection:
     """With `caller_id`: everybody's usage in these workspaces too."""
     agent_ids: Collection[str] | None = None
 
+    def conditions(self, day: Any, workspace: Any, caller_id: Any) -> list[ColumnElement[bool]]:
+        """All but `agent_ids`, on the columns of a table."""
+        where = []
+        if self.first_day is not None:
+            where.append(day >= self.first_day)
+        if self.end_day is not None:
+            where.append(day < self.end_day)
+        if self.workspace is not None:
+            where.append(workspace == self.workspace)
+        if self.caller_id is not None:
+            where.append((caller_id == self.caller_id) | workspace.in_(self.or_workspaces))
+        return where
+
 
 class DailyUsage:
     def __init__(self, database: Database) -> None:
@@ -86,19 +100,25 @@ class DailyUsage:
 
 
 def read(connection: Connection, by: str, selection: UsageSelection) -> dict[str, UsageSums]:
-    """The sums for each value of the column `by`, as text."""
+    """The sums for each value of the column `by`, as text. Unfinished tasks count with what they have spent so far."""
     query = select(usage.c[by], *(func.sum(usage.c[name]) for name in UsageSums._fields)).group_by(usage.c[by])
-    if selection.first_day is not None:
-        query = query.where(usage.c.day >= selection.first_day)
-    if selection.end_day is not None:
-        query = query.where(usage.c.day < selection.end_day)
-    if selection.workspace is not None:
-        query = query.where(usage.c.workspace == selection.workspace)
-    if selection.caller_id is not None:
-        query = query.where((usage.c.caller_id == selection.caller_id) | usage.c.workspace.in_(selection.or_workspaces))
+    query = query.where(*selection.conditions(usage.c.day, usage.c.workspace, usage.c.caller_id))
     if selection.agent_ids is not None:
         query = query.where(usage.c.agent_id.in_(selection.agent_ids))
-    return {str(key): UsageSums(*map(int, sums)) for key, *sums in connection.execute(query)}
+    found = {str(key): UsageSums(*map(int, sums)) for key, *sums in connection.execute(query)}
+    for place, sums in _unfinished(connection, selection):  # Second, so that no task that ends meanwhile counts twice.
+        key = str(place[_PLACE.index(by)])
+        found[key] = UsageSums(*sums).plus(found.get(key, UsageSums()))
+    return found
+
+
+def _unfinished(connection: Connection, selection: UsageSelection) -> Iterable[tuple[_Place, tuple[int, ...]]]:
+    asker_id = func.coalesce(tasks.c.subject_id, tasks.c.caller_id)
+    where = selection.conditions(tasks.c.created_at // DAY, tasks.c.workspace, asker_id)
+    for row in connection.execute(select(tasks).where(tasks.c.ended_at.is_(None), *where)):
+        for place, sums in _usage_of(read_task(row)):
+            if selection.agent_ids is None or place[-1] in selection.agent_ids:
+                yield place, sums
 
 
 def _usage_of(task: TaskRecord) -> Iterable[tuple[_Place, tuple[int, ...]]]:
@@ -110,6 +130,7 @@ def _usage_of(task: TaskRecord) -> Iterable[tuple[_Place, tuple[int, ...]]]:
         if leg.agent_id:
             no_usd, no_tokens = leg.lacks_usd, leg.lacks_tokens
             usd = leg.price if leg.usd is None else leg.usd
-            sums = (count, failed, usd, leg.tokens, int(no_usd and no_tokens), int(no_usd), int(no_tokens))
+            unreported = no_usd and no_tokens and (task.ended_at is not None or leg is not task.leg)
+            sums = (count, failed, usd, leg.tokens, int(unreported), int(no_usd), int(no_tokens))
             yield (day, workspace, caller_id, leg.agent_id), sums
             count = failed = 0

@@ -4,14 +4,13 @@ Whatever calls this is a `serial` write. So no two nodes check or charge at once
 leaves nothing to deadlock over.
 """
 
-from collections.abc import Callable
 from datetime import date
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, exists, select, update
 
-from a2a_wire.errors import RateLimited
+from a2a_wire.errors import Forbidden, RateLimited
 from foundation.database import Database
-from foundation.workspaces.settings import WorkspaceSettings
+from foundation.workspaces.directory import Workspaces
 from gateway.delegation.terms import MICRO, Allowance, Spending
 from gateway.machine.records import TaskRecord
 from gateway.rules.months import Month, day_of, month_of
@@ -22,9 +21,14 @@ from gateway.store.tables import tasks, workspace_months
 _MONTHS = workspace_months.c
 
 
+async def has_open_tasks(database: Database, workspace: str) -> bool:
+    query = select(exists().where(tasks.c.workspace == workspace, tasks.c.ended_at.is_(None)))
+    return bool(await database.read(lambda connection: connection.scalar(query)))
+
+
 class WorkspaceLimits:
-    def __init__(self, database: Database, settings_of: Callable[[str], WorkspaceSettings], alerts: TaskAlerts) -> None:
-        self._settings_of = settings_of
+    def __init__(self, database: Database, workspaces: Workspaces, alerts: TaskAlerts) -> None:
+        self._workspaces = workspaces
         self._alerts = alerts
         self._open = OpenTasks(tasks.c.workspace, several_nodes=database.shared, always_exact=True)
         insert = database.insert(workspace_months)
@@ -46,9 +50,15 @@ class WorkspaceLimits:
         is_limited = self._limit_of(workspace) != Allowance()
         return self.month(connection, workspace, month_of(task.created_at)) if is_limited else None
 
+    def refuse_unknown(self, workspace: str) -> Forbidden | None:
+        """A key can outlast a workspace of the config file, and must not spend once its limits are gone."""
+        if workspace in self._workspaces.all:
+            return None
+        return Forbidden(f"Your workspace, {workspace}, does not exist. Ask an admin to restore it, or move your key.")
+
     def refuse_open(self, connection: Connection, workspace: str, unstored: int) -> RateLimited | None:
         """`unstored` is the workspace's tasks that this transaction has admitted, and has yet to insert."""
-        most = self._settings_of(workspace).open_tasks
+        most = self._workspaces.settings_of(workspace).open_tasks
         if most and self._open.is_full(connection, workspace, most, unstored):
             text = f"The workspace {workspace} has {most} unfinished tasks, its limit (`open_tasks`). Try again later."
             return RateLimited(text, retry_after=1)
@@ -73,6 +83,6 @@ class WorkspaceLimits:
                 connection.execute(update(workspace_months).filter_by(**key).values({f"warned_{unit}": limit}))
 
     def _limit_of(self, workspace: str) -> Allowance:
-        settings = self._settings_of(workspace)
+        settings = self._workspaces.settings_of(workspace)
         usd = None if settings.monthly_usd is None else round(settings.monthly_usd * MICRO)
         return Allowance(usd=usd, tasks=settings.monthly_tasks)

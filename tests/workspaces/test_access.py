@@ -134,7 +134,7 @@ def test_a_workspaces_members_share_its_rate(company, workspace, worker):
     assert slow in answers[1]["error"]["message"]
 
 
-def test_a_workspace_is_removed_only_once_it_has_no_keys_and_no_agents(company, workspace, worker):
+def test_a_workspace_is_removed_only_once_it_has_no_agents_keys_or_unfinished_tasks(company, workspace, worker):
     name = workspace()
     path, agent = f"/api/v1/workspaces/{name}", company.register(worker, workspace=name)
     key = company.api("POST", "/keys", {"caller": "app", "workspace": name})
@@ -144,7 +144,10 @@ def test_a_workspace_is_removed_only_once_it_has_no_keys_and_no_agents(company, 
     assert agent in company.request("DELETE", path).json()["detail"]
     company.api("DELETE", f"/agents/{agent}")
     assert key["id"] in company.request("DELETE", path).json()["detail"]
+    held = company.send(company.register(worker, approval=True), "hi", wait=False, key=key["key"])
     assert company.api("PATCH", f"/keys/{key['id']}", {"workspace": None})["workspace"] is None
+    assert "unfinished tasks" in company.request("DELETE", path).json()["detail"]
+    company.api("POST", f"/tasks/{held['id']}/cancel")
     assert company.request("DELETE", path).status_code == 204
     assert company.request("POST", "/api/v1/keys", json={"caller": "app", "workspace": name}).status_code == 400
 
@@ -158,6 +161,26 @@ def test_the_config_files_workspaces_are_reloaded_and_reach_tokens_that_are_in_u
         wait_for(lambda now=expected: company.api("GET", "/me", key=token)["workspaces"] == now, "the reload")
         if added:
             assert company.request("PUT", "/api/v1/workspaces/audit", json={}).status_code == 409
+
+
+def test_a_key_whose_workspace_has_left_the_config_file_cannot_spend(company, worker):
+    before = company.config.read_text()
+
+    def reload(added):
+        seen = company.logs.count("Reloaded")
+        company.config.write_text(before + added)
+        company.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: company.logs.count("Reloaded") > seen, "the reload")
+
+    reload("[workspaces.leaving]\nmonthly_usd = 1")
+    key, agent = company.key(workspace="leaving"), company.register(worker, workspace="leaving", priceUsd=1)
+    done = company.send(agent, "hi", key=key)
+    reload("")
+    refused = company.rpc(agent, "SendMessage", {"message": user_message("hi")}, key=key)
+    assert (error_of(refused), "leaving, does not exist" in refused["error"]["message"]) == ("FORBIDDEN", True)
+    assert company.get_task(agent, done["id"], key=key) == done
+    assert "leaving, does not exist" in company.api("GET", f"/agents/{agent}")["warnings"][0]
+    assert f"{agent}: Its workspace, leaving, does not exist" in company.logs
 
 
 def test_the_command_changes_only_the_settings_that_it_is_given(company, workspace):

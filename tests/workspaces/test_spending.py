@@ -87,6 +87,7 @@ def test_a_task_that_reaches_no_agent_is_given_back(company, workspace, worker):
     key, guarded = company.key(workspace=name), company.register(worker, approval=True, priceUsd=3)
     held = company.send(guarded, "go", key=key, wait=False)
     assert spent(company, name) == (3, 1)
+    assert usage(company, f"workspace={name}") == usage(company, "", key) == {name: row(1, usd=3)}
     assert "`monthly_tasks`" in said(company.send(guarded, "go", key=key))
     wait_for(lambda: company.api("GET", f"/tasks/{held['id']}")["hold"], "the hold")
     company.api("POST", f"/tasks/{held['id']}/deny")
@@ -132,6 +133,20 @@ def test_a_tree_is_charged_to_the_workspace_of_its_root(company, workspace, work
         for _ in range(2)
     ]
     assert list(map(error_of, more)) == [None, "RATE_LIMITED"]
+
+
+def test_a_tree_and_its_usage_do_not_name_another_workspaces_agent(company, workspace, worker, scripted_agent):
+    payer, other = workspace(), workspace()
+    scripted_agent.on("SendStreamingMessage", task("input-required", "Which?"))
+    asking, owned = company.register(scripted_agent), company.register(worker, priceUsd=2, workspace=other)
+    root = company.send(asking, "go", key=(key := company.key(workspace=payer)))
+    token = scripted_agent.calls("SendStreamingMessage")[0].params["message"]["metadata"]["waybill"]["parent"]
+    company.send(owned, "go", key=company.key(workspace=other), metadata={"waybill": {"parent": token}})
+
+    assert usage(company, "by=agent", key) == {asking: row(1), "(hidden)": row(1, usd=2)}
+    assert set(usage(company, f"by=agent&workspace={payer}")) == {asking, owned}
+    for path in (f"/api/v1/tasks/{root['id']}/{view}" for view in ("tree", "export")):
+        assert [owned in company.request("GET", path, key=each).text for each in (key, None)] == [False, True]
 
 
 def test_a_reported_cost_takes_the_place_of_the_price_and_can_close_the_month(company, workspace, scripted_agent):

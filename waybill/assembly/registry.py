@@ -12,6 +12,7 @@ from foundation.api import Endpoint
 from foundation.background import Background
 from foundation.database import Database
 from gateway.store.backends import read_figures
+from gateway.store.workspace_limits import has_open_tasks
 from registry.api import AgentApi
 from registry.ard.api import CatalogApi
 from registry.ard.catalogs import Catalogs
@@ -148,7 +149,7 @@ async def open_registry(
                 catalog_path=MANIFEST_PATHS[0],
                 checks_keys=trust.authenticator.required,
             ).endpoints(),
-            *WorkspaceApi(trust.workspaces, registry, trust.keys).endpoints(),
+            *WorkspaceApi(trust.workspaces, registry, trust.keys, partial(has_open_tasks, database)).endpoints(),
             *SigningKeyApi(signer, audit).endpoints(),
             *conformance_runs.endpoints(),
         ]

@@ -37,7 +37,7 @@ def command(
     if as_json:
         return print_json(found)
     if not found["rows"]:
-        return note(f"No task that was started in {first:%Y-%m} has ended.")
+        return note(f"No task was started in {first:%Y-%m}{f' by a workspace named {workspace}' if workspace else ''}.")
     places = 6 if any(row["usd"] and round(row["usd"], 2) != row["usd"] for row in found["rows"]) else 2
     rows = [_row(row, places) for row in found["rows"]]
     print_table([by.value, "tasks", "failed", "usd", "tokens", "unreported"], rows)

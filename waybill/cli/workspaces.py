@@ -78,7 +78,7 @@ def show(name: WorkspaceArgument, as_json: JsonOption = False) -> None:
 
 @app.command()
 def remove(name: WorkspaceArgument, as_json: JsonOption = False) -> None:
-    """Remove a workspace that has no agents and no keys."""
+    """Remove a workspace that has no agents, keys or unfinished tasks."""
     connect().delete(_path(name))
     if as_json:
         print_json({"name": name, "removed": True})
