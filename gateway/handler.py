@@ -31,7 +31,7 @@ from gateway.outages import outage_as_error
 from gateway.push import Pusher
 from gateway.replies import Turn
 from gateway.tasks import Tasks
-from registry.directory import no_such_agent
+from registry.directory import no_card_yet, no_such_agent
 from registry.records import AgentRecord
 
 
@@ -71,12 +71,12 @@ class RequestHandler:
                 del streamed  # It may be large, and the next long in coming.
 
     async def get_task(self, request: GetTaskRequest, call: Call) -> Task:
-        with self._only_handed_on(), outage_as_error():
+        with self._only_earlier_tasks(), outage_as_error():
             _, shown = await self._tasks.load(request.id, self._is_mine, request.history_length)
         return shown
 
     async def list_tasks(self, request: ListTasksRequest, call: Call) -> TaskPage:
-        self._check_registered()
+        self._check_serving()
         with outage_as_error():
             # A list in 0.3 has no page token, so what was left out could not be asked for.
             page, _ = await self._tasks.page(self._caller, [self._agent.id], request, shorten=call.version != "0.3")
@@ -132,14 +132,14 @@ class RequestHandler:
                 await self._pusher.delete(request.task_id, request.id)
 
     async def extended_card(self, call: Call) -> AgentCard:
-        self._check_registered()
+        self._check_serving()
         return await self._cards.card(self._agent, self._caller, call)
 
     async def _turn(self, request: SendRequest, call: Call) -> Turn:
         task_id = request.message.task_id
         task = await self._find(task_id) if task_id else None
         if task is None:
-            self._check_registered()
+            self._check_serving()
         with outage_as_error():
             return await self._intake.take(
                 self._caller, self._agent, request, call, task, always_task=self._always_task
@@ -158,21 +158,23 @@ class RequestHandler:
             return False
         return self._agent.id in (task.agent_id, task.leg.agent_id)
 
-    def _check_registered(self) -> None:
+    def _check_serving(self) -> None:
         if self._agent.removed:
             raise no_such_agent(self._agent.name)
+        if not self._agent.has_card:
+            raise no_card_yet(self._agent.name)
 
     @contextmanager
-    def _only_handed_on(self) -> Iterator[None]:
-        """At a removed agent's URL, reports a task that is not found as an agent that is not found."""
+    def _only_earlier_tasks(self) -> Iterator[None]:
+        """If the agent has been removed or has no card, says that in place of a task that is not found."""
         try:
             yield
         except TaskNotFound:
-            self._check_registered()
+            self._check_serving()
             raise
 
     async def _find(self, task_id: str) -> TaskRecord:
-        with self._only_handed_on(), outage_as_error():
+        with self._only_earlier_tasks(), outage_as_error():
             return await self._tasks.find(task_id, self._is_mine)
 
     async def _snapshot(self, task: TaskRecord) -> Task:

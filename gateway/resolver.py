@@ -64,7 +64,7 @@ class AgentResolver:
         if not name:
             raise AgentNotFound("Name the agent as the request's tenant, or in `waybill-agent` metadata.")
         try:
-            return self.gateway.agent(self.registry.find(name, caller), caller)
+            return self.gateway.agent(self.registry.find(name, caller, needs_card=False), caller)
         except AgentNotFound:
             # A task keeps its URL, even once the agent that it was started with has handed it on and been removed.
             removed = [

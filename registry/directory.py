@@ -38,6 +38,10 @@ def no_such_agent(name: str) -> AgentNotFound:
     return AgentNotFound(f"There is no agent {name[:64]!r} that you may use. `waybill agents list` shows them.")
 
 
+def no_card_yet(name: str) -> Unavailable:
+    return Unavailable(f"{name} has not served its card yet. `waybill agents show {name}` says why.")
+
+
 def _serves(record: AgentRecord) -> bool:
     return record.has_card and not record.settings.disabled
 
@@ -69,13 +73,16 @@ class Registry:
         self._signalled = asyncio.Event()
         store.listen(self._mark_stale)
 
-    def find(self, name: str, caller: Caller) -> AgentRecord:
-        """Raises AgentNotFound, in the same words whether there is no such agent or it is not this caller's to use."""
+    def find(self, name: str, caller: Caller, *, needs_card: bool = True) -> AgentRecord:
+        """Raises AgentNotFound, in the same words whether there is no such agent or it is not this caller's to use.
+
+        Its earlier tasks need no card, and stay within reach while a changed source has yet to give one.
+        """
         record = self._by_name.get(name)
         if record is None or not self.authorize(caller, Access.CALL, record):
             raise no_such_agent(name)
-        if not record.has_card:
-            raise Unavailable(f"{name} has not served its card yet. `waybill agents show {name}` says why.")
+        if needs_card and not record.has_card:
+            raise no_card_yet(name)
         return record
 
     def get(self, agent_id: str) -> AgentRecord | None:

@@ -131,7 +131,7 @@ class ChatApi:
     def _find(self, model: str, caller: Caller) -> AgentRecord:
         name = line(model, 64).lower()
         try:
-            return self.resolver.registry.find(name, caller)
+            return self.resolver.registry.find(name, caller, needs_card=False)
         except AgentNotFound:
             self.resolver.audit.record(caller, "agent.call", name, outcome="refused")
             raise

@@ -84,7 +84,7 @@ class TaskOperations:
         name = as_registered(name)
         if not self.host.wants(name):
             raise AgentNotFound(f"There is no agent {name!r} among those that this host asked for.")
-        return self._registry.find(name, self.host.caller)
+        return self._registry.find(name, self.host.caller, needs_card=False)
 
     async def search(self, query: str, limit: int) -> list[tuple[AgentRecord, str | None]]:
         """The matching agents, each with the id of its best matching skill."""

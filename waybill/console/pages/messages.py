@@ -32,7 +32,8 @@ async def start(visit: Visit) -> Response:
 @as_problems
 async def send(visit: Visit, agent_name: str, *, task_id: str = "", context_id: str = "") -> str:
     """Sends the form's text and files, and gives the task's id."""
-    agent = visit.site.gateway.agent(visit.site.registry.find(agent_name, visit.caller), visit.caller, always_task=True)
+    record = visit.site.registry.find(agent_name, visit.caller, needs_card=False)
+    agent = visit.site.gateway.agent(record, visit.caller, always_task=True)
     parts = [Part(text=text)] if (text := visit.typed("text")) else []
     parts += [await _file(each) for each in visit.attached()]
     if not parts:
