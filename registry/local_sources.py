@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, model_validator
 
 from foundation.api import Line
 from foundation.credentials import Secret
@@ -35,6 +35,11 @@ class LocalSource(FrozenModel):
         """The program that it starts, if any, with its arguments. Accepted from the config file only."""
         return None
 
+    @property
+    def variables(self) -> list[SecretStr]:
+        """The values in that program's `env`."""
+        return []
+
 
 class McpSource(LocalSource):
     """An MCP server to be offered as an agent."""
@@ -66,6 +71,10 @@ class McpSource(LocalSource):
     def program(self) -> list[str] | None:
         return self.command
 
+    @property
+    def variables(self) -> list[SecretStr]:
+        return list(self.env.values())
+
 
 class ChatSource(LocalSource):
     """An OpenAI-compatible chat endpoint to be offered as an agent."""
@@ -90,6 +99,10 @@ class ProgramSource(LocalSource):
     env: dict[VariableName, Secret] = Field(default_factory=dict)
     description: Annotated[str, StringConstraints(max_length=2000)] | None = None
     """What its card says that it does."""
+
+    @property
+    def variables(self) -> list[SecretStr]:
+        return list(self.env.values())
 
 
 class AcpSource(ProgramSource):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
 from typing import Any
 
 import acp
@@ -69,7 +68,8 @@ class AcpConnector:
             files.temporary_folder(session.process.scratch) as folder,
         ):
             try:
-                prompt = [await self._block(part, session.process, folder) for part in message.parts]
+                inputs = files.InputFolder(folder, self._open_link)
+                prompt = [await _block(part, session.process, inputs) for part in message.parts]
                 await self._take_turn(task, session, prompt, call.memory)
             except acp.RequestError as error:
                 task.fail(refusal(error))
@@ -87,15 +87,6 @@ class AcpConnector:
         program = Program.find(self._source.command, self._source.env, self._source.cwd)
         return AcpProcess.start(program, self._limits.event_bytes)
 
-    async def _block(self, part: Part, process: AcpProcess, folder: Path) -> ContentBlock:
-        """A caller's own URL is given as text, since an agent opens a `file:` link without asking."""
-        if block := inline_block(part, process.prompt_capabilities):
-            return block
-        if path := await files.save(part, folder, self._open_link):
-            kind = part.media_type or None
-            return schema.ResourceContentBlock(type="resource_link", uri=path.as_uri(), name=path.name, mime_type=kind)
-        return schema.TextContentBlock(type="text", text=part.url or "")
-
     async def _take_turn(self, task: LocalTask, session: Session, prompt: list[ContentBlock], memory: Memory) -> None:
         stored = SessionRecord.model_validate_json(await memory.read() or "{}")
         record = await self._sessions.open(session, stored, task.progress)
@@ -109,6 +100,16 @@ class AcpConnector:
             if (spent := record.model_copy(update={"usd": turn.usd, "tokens": turn.tokens})) != record:
                 await memory.write(spent.model_dump_json().encode())
         turn.end(response)
+
+
+async def _block(part: Part, process: AcpProcess, folder: files.InputFolder) -> ContentBlock:
+    """A caller's own URL is given as text, since an agent opens a `file:` link without asking."""
+    if block := inline_block(part, process.prompt_capabilities):
+        return block
+    if path := await folder.save(part):
+        kind = part.media_type or None
+        return schema.ResourceContentBlock(type="resource_link", uri=path.as_uri(), name=path.name, mime_type=kind)
+    return schema.TextContentBlock(type="text", text=part.url or "")
 
 
 async def _prompt(session: Session, turn: PromptTurn, prompt: list[ContentBlock]) -> schema.PromptResponse:

@@ -1,10 +1,11 @@
 """The connector for a chat endpoint. A task is one completion, of the conversation as the journal has it."""
 
+import base64
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from a2a_wire.agent import Call
-from a2a_wire.errors import LinkBroken, LinkError
+from a2a_wire.errors import LinkBroken, LinkError, NotDelivered
 from a2a_wire.types import Message, Part, TaskState
 from adapters.chat.chunks import ChatChunk
 from adapters.chat.endpoint import ChatEndpoint, RequestRefused, chunks_of
@@ -12,18 +13,21 @@ from adapters.chat.prompts import INPUT_MODES, chat_messages, check_parts
 from adapters.excerpts import line
 from adapters.local.cards import local_card
 from adapters.local.connector import ForwardingConnector
+from adapters.local.files import OpenLink
 from adapters.local.tasks import LocalTask
 from agent_cards.model import AgentCard
+from foundation.api import Problem
 from foundation.outbound import HttpClient
 from foundation.outbound.auth_headers import conceal
 from gateway.limits import Limits
 from registry.records import AgentRecord
 
 _CUT_SHORT = "The answer was cut short at the model's limit of tokens."
+_UNKNOWN_TYPE = "application/octet-stream"
 
 
 class ChatConnector(ForwardingConnector):
-    def __init__(self, record: AgentRecord, http: HttpClient, limits: Limits) -> None:
+    def __init__(self, record: AgentRecord, http: HttpClient, limits: Limits, open_link: OpenLink) -> None:
         assert record.settings.chat
         self._name = record.name
         self._source = record.settings.chat
@@ -31,6 +35,7 @@ class ChatConnector(ForwardingConnector):
         self._exchanges_tokens = bool(record.settings.auth and record.settings.auth.exchange)
         self._http = http
         self._limits = limits
+        self._open_link = open_link
 
     async def card(self) -> AgentCard:
         """It leaves out the system prompt, which is not for callers."""
@@ -45,13 +50,13 @@ class ChatConnector(ForwardingConnector):
         )
 
     async def accept(self, message: Message) -> None:
-        check_parts(message)
+        check_parts(await self._with_content(message))
 
     async def work(self, task: LocalTask, message: Message, call: Call) -> None:
         def concealed(text: str) -> str:
             return line(conceal(self._http.conceal(text), call.secrets), 1000)
 
-        source = self._source
+        source, message = self._source, await self._with_content(message)
         earlier = await call.earlier_turns(source.turns) if call.earlier_turns else []
         body = {"model": source.model, "messages": chat_messages(source.system, earlier, message)}
         body_options = {"stream": True, "stream_options": {"include_usage": True}}
@@ -70,6 +75,22 @@ class ChatConnector(ForwardingConnector):
 
     async def aclose(self) -> None:
         pass
+
+    async def _with_content(self, message: Message) -> Message:
+        """The gateway's own files go inline while they fit: an endpoint opens few links, and seldom reaches ours."""
+        parts, room = [], self._limits.body_bytes
+        for part in message.parts:
+            try:
+                download = await self._open_link(part.url) if part.url else None
+                content = await download.read(room) if download else None
+            except Problem as problem:
+                raise NotDelivered(f"A file of the message cannot be read. {problem.detail}") from None
+            if download and content is not None:
+                room -= len(content)
+                kind = part.media_type or download.headers.get("content-type", "").removesuffix(_UNKNOWN_TYPE)
+                part = part.replace(url=None, raw=base64.b64encode(content).decode(), media_type=kind)
+            parts.append(part)
+        return message.replace(parts=parts)
 
     async def _relay(self, arrivals: AsyncIterator[list[ChatChunk]], task: LocalTask) -> None:
         finish_reason, refusal, tokens = None, "", None

@@ -21,7 +21,7 @@ def check_parts(message: Message) -> None:
         if part.url is not None and not _type_of(part).startswith("image/"):
             raise ContentTypeNotSupported(
                 f"A chat endpoint takes only a picture by its URL, and {_name_of(part)} is not marked as one. "
-                "Send the file's content, or give it a `mediaType` such as image/png."
+                "Send the file's content or a smaller upload, or give it a `mediaType` such as image/png."
             )
         if part.raw is not None and not (_is_text(_type_of(part)) or _type_of(part) in INPUT_MODES):
             raise ContentTypeNotSupported(

@@ -28,7 +28,8 @@ def main(gateway: str, names: str, status: str, folder: str, *command: str) -> N
     try:
         child = subprocess.Popen(command, env={name: os.environ[name] for name in names.split(",") if name})
     except OSError as error:
-        sys.exit(f"Cannot run {command[0]}: {error.strerror}.")
+        name = command[0].rpartition("/")[2]  # A caller may see this.
+        sys.exit(f"Cannot run {name}: {error.strerror}. If it is a script, check its first line, such as #!/bin/sh.")
     try:
         os.close(0)  # The pipes are the child's alone, so that each side sees the other close them.
         os.close(1)

@@ -68,7 +68,7 @@ class CommandConnector:
         folders = {"TASK_INPUT": folder / "in", "TASK_OUTPUT": folder / "out"}
         for each in folders.values():
             each.mkdir()
-        text = await self._save_input(message, folder / "in")
+        text = await _save_input(message, files.InputFolder(folder / "in", self._open_link))
         program = self._find()
         program = replace(program, env=program.env | {name: str(path) for name, path in folders.items()})
         async with program.start(read_stderr=True, scratch=folder) as child:
@@ -88,15 +88,16 @@ class CommandConnector:
                 raise failures.exceptions[0] from None
         return status
 
-    async def _save_input(self, message: Message, folder: Path) -> str:
-        """Saves the files, and gives the text for standard input, in which each other part ends a line."""
-        lines = []
-        for part in message.parts:
-            if not is_file(part):
-                lines.append(json.dumps(part.data, ensure_ascii=False) if part.has_data else part.text)
-            elif not await files.save(part, folder, self._open_link):
-                lines.append(part.url)
-        return "".join(line.removesuffix("\n") + "\n" for line in lines if line)
+
+async def _save_input(message: Message, folder: files.InputFolder) -> str:
+    """Saves the files, and gives the text for standard input, in which each other part ends a line."""
+    lines = []
+    for part in message.parts:
+        if not is_file(part):
+            lines.append(json.dumps(part.data, ensure_ascii=False) if part.has_data else part.text)
+        elif not await folder.save(part):
+            lines.append(part.url)
+    return "".join(line.removesuffix("\n") + "\n" for line in lines if line)
 
 
 async def _feed(stdin: ByteSendStream, text: str) -> None:

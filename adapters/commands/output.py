@@ -6,7 +6,7 @@ import codecs
 import itertools
 import mimetypes
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from anyio.abc import ByteReceiveStream
@@ -53,10 +53,7 @@ class Output:
             self._task.add_artifact(artifact)
 
     def _read_files(self, folder: Path) -> list[Artifact]:
-        """Links are left out: one in an archive that a caller sent could lead to any of the gateway's files."""
-        found = (Path(at, name) for at, _, names in os.walk(folder) for name in names)
-        regular = (path for path in found if not path.is_symlink() and path.is_file())
-        paths = sorted(itertools.islice(regular, _MOST_FILES + 1))
+        paths = sorted(itertools.islice(_files_in(folder), _MOST_FILES + 1))
         if len(paths) > _MOST_FILES:
             raise Oversized(f"The command made more than {_MOST_FILES:,} files. Have it make one archive.")
         artifacts = []
@@ -84,3 +81,15 @@ class Output:
         self._bytes += size
         if self._bytes > self._most:
             raise Oversized(f"The command wrote more than its `output_bytes`, {self._most:,}.")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """No link is followed: one in an archive that a caller sent could lead to any of the gateway's files."""
+    waiting = [folder]
+    while waiting:
+        if (path := waiting.pop()).is_symlink():
+            continue
+        if path.is_dir():
+            waiting += path.iterdir()
+        elif path.is_file():
+            yield path

@@ -128,7 +128,9 @@ def _part(block: _Block, path: str, base_url: str) -> Part:
         case _Block(type="text", text=str(text)) | _Block(type="refusal", refusal=str(text)):
             return Part(text=text)
         case _Block(type="image_url", image_url=str(url) | _ImageUrl(url=url)):
-            return _file_at(url.strip(), "", path)
+            picture = _file_at(url.strip(), "", path)
+            is_unmarked = picture.url and not picture.media_type.startswith("image/")
+            return picture.replace(media_type="image/*") if is_unmarked else picture
         case _Block(type="input_audio", input_audio=_Audio(data=data, format=kind)):
             return Part(raw=_base64(data, path), media_type=_AUDIO_TYPES.get(kind, f"audio/{kind}"))
         case _Block(type="file", file=_Attachment(file_data=str(data), filename=name)) if ":" in data[:8]:

@@ -30,6 +30,8 @@ class LocalAgent:
     def __init__(self, name: str, connector: Connector, limits: Limits) -> None:
         self.connector = connector
         """For new tasks. A running one keeps the connector that it started on."""
+        self.secrets: list[str] = []
+        """What that connector's program is given, and callers must not see."""
         self._name = name
         self._limits = limits
         self._tasks: dict[str, LocalTask] = {}
@@ -84,7 +86,7 @@ class LocalAgent:
             return task
         connector = self.connector
         await connector.accept(message)
-        task = LocalTask(message.context_id or str(uuid.uuid4()), self._limits)
+        task = LocalTask(message.context_id or str(uuid.uuid4()), self._limits, self.secrets)
         working = asyncio.create_task(self._work(connector, task, message, call), name=f"task at {self._name}")
         working.add_done_callback(lambda _: self._ended(task))
         self._tasks[task.id], self._working[task] = task, (connector, working)

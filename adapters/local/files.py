@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import re
+import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from mimetypes import guess_extension
 from pathlib import Path
@@ -27,24 +29,42 @@ async def temporary_folder(parent: Path | None = None) -> AsyncIterator[Path]:
     try:
         yield Path(folder.name)
     finally:
-        await asyncio.shield(asyncio.to_thread(folder.cleanup))
+        await asyncio.shield(asyncio.to_thread(_delete, folder))
 
 
-async def save(file: Part, folder: Path, open_link: OpenLink) -> Path | None:
-    """`None` for a URL that is not the gateway's, which is never fetched. Raises `Unreadable`."""
-    path = _free_path(folder, safe_name(file))
-    try:
-        if (content := content_of(file)) is not None:
-            await asyncio.to_thread(path.write_bytes, content)
-        elif download := await open_link(file.url or ""):
-            await download.save(path)
-        else:
-            return None
-    except Problem as problem:
-        raise Unreadable(f"The file {path.name} cannot be read. {problem.detail}") from None
-    except OSError as error:
-        raise Unreadable(f"The gateway cannot save the file {path.name} for the program: {error.strerror}.") from None
-    return path
+class InputFolder:
+    def __init__(self, path: Path, open_link: OpenLink) -> None:
+        self._path = path
+        self._open_link = open_link
+        self._repeats: Counter[str] = Counter()
+        self._downloaded: dict[str, Path] = {}
+        """By URL, so that a message cannot fill the disk by naming one upload many times."""
+
+    async def save(self, file: Part) -> Path | None:
+        """`None` for a URL that is not the gateway's, which is never fetched. Raises `Unreadable`."""
+        path, url = self._free_path(safe_name(file)), file.url or ""
+        try:
+            if (content := content_of(file)) is not None:
+                await asyncio.to_thread(path.write_bytes, content)
+            elif url in self._downloaded:
+                await asyncio.to_thread(path.hardlink_to, self._downloaded[url])
+            elif download := await self._open_link(url):
+                await download.save(path)
+                self._downloaded[url] = path
+            else:
+                return None
+        except Problem as problem:
+            raise Unreadable(f"The file {path.name} cannot be read. {problem.detail}") from None
+        except OSError as error:
+            raise Unreadable(f"The gateway cannot save {path.name} for the program: {error.strerror}.") from None
+        return path
+
+    def _free_path(self, name: str) -> Path:
+        wanted = path = self._path / name
+        while path.exists():
+            self._repeats[name] += 1
+            path = wanted.with_name(f"{wanted.stem}-{self._repeats[name] + 1}{wanted.suffix}")
+        return path
 
 
 def safe_name(file: Part) -> str:
@@ -55,9 +75,8 @@ def safe_name(file: Part) -> str:
     return cut(Path(name).stem, 150) + cut(Path(name).suffix, 50)
 
 
-def _free_path(folder: Path, name: str) -> Path:
-    path, count = folder / name, 1
-    while path.exists():
-        count += 1
-        path = folder / f"{Path(name).stem}-{count}{Path(name).suffix}"
-    return path
+def _delete(folder: tempfile.TemporaryDirectory[str]) -> None:
+    try:
+        folder.cleanup()
+    except RecursionError:  # Python 3.11 cannot delete a thousand folders inside one another.
+        subprocess.run(["rm", "-rf", folder.name], check=False)

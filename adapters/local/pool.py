@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Mapping
 
 from a2a_wire.agent import Agent
@@ -40,16 +41,16 @@ class LocalAgents:
             return self._agents.get(record.id) or LocalAgent(record.name, unused, self._limits)
         connector = self._connector(record, http)
         agent = self._agents.setdefault(record.id, LocalAgent(record.name, connector, self._limits))
-        agent.connector = connector
+        agent.connector, agent.secrets = connector, _secrets_of(record.settings)
         return agent
 
     def changed(self, record: AgentRecord) -> None:
-        """Closes the connector of an agent that was removed, or whose source, `auth` or `headers` changed."""
+        """Closes the connector of an agent that was removed, left the config file, or is reached in another way."""
         if record.name not in self._connectors:
             return
         _, connector = self._connectors[record.name]
         users = {agent_id for agent_id, agent in self._agents.items() if agent.connector is connector}
-        if users <= {record.id} and (record.removed or not self._serves(record)):
+        if users <= {record.id} and (record.removed or record.retired or not self._serves(record)):
             self._retire(record.name, _REMOVAL_GRACE_SECONDS if record.removed else None)
 
     async def aclose(self) -> None:
@@ -94,3 +95,9 @@ class LocalAgents:
 
     def _work_on(self, connector: Connector) -> list[asyncio.Task[None]]:
         return [working for agent in self._agents.values() for working in agent.work_on(connector)]
+
+
+def _secrets_of(settings: AgentSettings) -> list[str]:
+    """The values in its `env`, but for paths such as `HOME` and `PATH`, without which an error is hard to read."""
+    values = [value.get_secret_value() for value in settings.local.variables] if settings.local else []
+    return [each for each in values if not (each.startswith("/") and os.access(each.split(os.pathsep)[0], os.F_OK))]

@@ -22,6 +22,7 @@ from a2a_wire.types import (
     TaskState,
     TaskStatus,
 )
+from foundation.outbound.auth_headers import conceal
 from gateway.delegation.extension import KEY
 from gateway.limits import Limits
 
@@ -34,13 +35,15 @@ _BACKLOG = 1000
 class LocalTask:
     """Once it has ended, nothing changes it. Whatever adds output raises `Oversized` past the gateway's limits."""
 
-    def __init__(self, context_id: str, limits: Limits) -> None:
+    def __init__(self, context_id: str, limits: Limits, secrets: Sequence[str] = ()) -> None:
+        """`secrets` are concealed in its progress and in why it failed."""
         self.id = str(uuid.uuid4())
         self.context_id = context_id
         """The conversation. The gateway never gives two callers the same one."""
         self.not_taken: LinkError | None = None
         """What failed it before it had started."""
         self._limits = limits
+        self._secrets = secrets
         self._status = TaskStatus(state=TaskState.SUBMITTED)
         self._artifacts: dict[str, Artifact] = {}
         self._bytes = 0
@@ -157,6 +160,8 @@ class LocalTask:
     def _set_status(self, state: TaskState, parts: Sequence[Part] = ()) -> None:
         if self.has_ended:
             return
+        if state in (TaskState.WORKING, TaskState.FAILED):
+            parts = [part.replace(text=conceal(part.text, self._secrets)) if part.text else part for part in parts]
         ids = {"task_id": self.id, "context_id": self.context_id}
         message = Message(message_id=str(uuid.uuid4()), role=Role.AGENT, parts=list(parts)) if parts else None
         self._status = TaskStatus(state=state, message=message and message.replace(**ids), timestamp=datetime.now(UTC))

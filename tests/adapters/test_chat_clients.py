@@ -62,19 +62,21 @@ def client(server):
         yield opened
 
 
-@both_ways
-def test_the_demos_supplier_asks_its_question_and_quotes_in_one_task(server, client, stream):
+def test_the_demos_supplier_asks_its_question_and_quotes_in_one_task(server, client):
     port = free_port()
     with Served(lambda: price_server().streamable_http_app(), factory=True) as prices:
         app = supplier_app("Baltic Steel", "Bolts.", f"http://127.0.0.1:{port}", f"{prices.url}/mcp")
         with Served(app, port=port) as supplier:
-            chat = Chat(client, server.register(supplier), stream=stream)
-            chat.messages.append({"role": "system", "content": "It is 9 o'clock."})
-            assert chat.say("Quote 500 bolts") == "Which finish: zinc or stainless?"
-            asked = chat.task
-            chat.messages[0]["content"] = "It is 10 o'clock."
-            assert chat.say("zinc") == "500 zinc bolts at $0.09 each\nTotal $45.00, delivered in 8 days\n"
-    assert (chat.task, chat.facts["state"], chat.facts["data"]) == (asked, "completed", {"usd": 45, "days": 8})
+            model = server.register(supplier)
+            for stream in (False, True):
+                chat = Chat(client, model, stream=stream)
+                chat.messages.append({"role": "system", "content": "It is 9 o'clock."})
+                assert chat.say("Quote 500 bolts") == "Which finish: zinc or stainless?"
+                asked = chat.task
+                chat.messages[0]["content"] = "It is 10 o'clock."
+                assert chat.say("zinc") == "500 zinc bolts at $0.09 each\nTotal $45.00, delivered in 8 days\n"
+                assert (chat.task, chat.facts["state"]) == (asked, "completed")
+                assert chat.facts["data"] == {"usd": 45, "days": 8}
 
 
 def test_the_models_are_the_callers_agents(server, name, key, agent):

@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from tests.conformance.running import assert_conforms
 from tests.support.loopback import free_port
 from tests.support.scripted_agent import CUT, Head, Hold
-from tests.support.server import error_of, run_waybill, state_of, text_of, user_message
+from tests.support.server import error_of, state_of, text_of, user_message
 
 COMPLETE = "POST /v1/chat/completions"
 STREAM = Head(200, {"content-type": "text/event-stream"})
@@ -110,6 +111,42 @@ def test_data_and_files_become_what_the_api_takes(server, llm):
     assert error_of(server.rpc(name, "SendMessage", {"message": linked})) == "CONTENT_TYPE_NOT_SUPPORTED"
 
 
+def test_a_chat_clients_uploads_go_by_content_and_its_picture_by_any_address(server, llm):
+    def upload(name, content, **headers):
+        file_id = server.request("POST", "/api/v1/files", content=content, headers=headers).json()["id"]
+        return {"type": "file", "file": {"file_id": file_id, "filename": name}}
+
+    llm.on(COMPLETE, *answer("Seen."))
+    picture = {"type": "image_url", "image_url": {"url": f"{llm.url}/picture?id=3"}}
+    content = [upload("a.txt", b"notes"), upload("", b"\0\0\0", **{"content-type": "image/png"}), picture]
+    body = {"model": register(server, llm), "messages": [{"role": "user", "content": content}]}
+    assert server.request("POST", "/v1/chat/completions", json=body).json()["usage"]["total_tokens"] == 12
+    assert prompt_of(llm)[0][1] == [
+        {"type": "text", "text": "a.txt:\nnotes"},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        picture,
+    ]
+
+
+def test_a_chat_clients_conversation_keeps_to_its_workspace_and_its_policies(start_server, llm):
+    config = 'encrypt_content = true\n[workspaces.finance]\n[policies.mail]\ndetect = ["email"]\naction = "redact"'
+    server = start_server(config=config)
+    llm.on(COMPLETE, *answer("Ask bo@example.com."))
+    name, member = register(server, llm, workspace="finance"), server.key(workspace="finance")
+    assert server.request("GET", "/v1/models", key=server.key()).json()["data"] == []
+    messages = [{"role": "system", "content": "I am al@example.com."}]
+    for text in ("Whom?", "Again?"):
+        messages.append({"role": "user", "content": text})
+        body = {"model": name, "messages": messages}
+        reply = server.request("POST", "/v1/chat/completions", json=body, key=member).json()
+        messages.append(reply["choices"][0]["message"])
+    assert prompt_of(llm) == [("user", "Whom?"), ("assistant", "Ask [redacted: email]."), ("user", "Again?")]
+    asked = server.get_task(name, task_id := reply["waybill"]["task_id"], key=member)["history"][0]
+    assert asked["metadata"]["systemPrompt"] == "I am [redacted: email]."
+    task = server.api("GET", f"/tasks/{task_id}")
+    assert (task["workspace"], task["spent"]["tokens"]) == ("finance", 12)
+
+
 @pytest.mark.parametrize(
     ("steps", "state", "words"),
     [
@@ -170,15 +207,10 @@ def test_an_endpoint_that_is_down_refuses_the_key_or_is_barred_by_the_egress_gua
     assert "refused our credential" in refusal(f"{llm.url}/v1")
 
 
-def test_it_passes_the_conformance_suite_through_the_gateway(start_server, llm, tmp_path):
+async def test_it_passes_the_conformance_suite_through_the_gateway(server, llm):
     def by_prompt(request):
         scripts = {"long": (STREAM, delta(content="Well"), Hold()), "fail": (Head(400), b"No.")}
         return scripts.get(str(request.json["messages"][-1]["content"])) or answer("Hi.")
 
     llm.on(COMPLETE, by_prompt)
-    server = start_server(config='egress = { allow = ["127.0.0.1"] }\nlimits = { requests_per_second = 0 }')
-    (scenario := tmp_path / "scenario.toml").write_text('prompt = "hello"\nlong = "long"\nfailure = "fail"')
-    keys = {"A2A_BEARER": server.key(), "A2A_OTHER_BEARER": server.key()}
-    url = server.agent_url(register(server, llm)) + "/"
-    done = run_waybill("conformance", url, "--scenario", scenario, "--grace", 20, env=keys, timeout=150)
-    assert " 0 MUST failed, 0 SHOULD failed" in done.stdout, done.stdout + done.stderr
+    await assert_conforms(server, register(server, llm), {"prompt": "hello", "long": "long", "failure": "fail"})

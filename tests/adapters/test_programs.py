@@ -2,20 +2,31 @@
 
 import base64
 import json
+import signal
 import sys
 import uuid
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
 
 from a2a_wire.errors import NotDelivered
+from a2a_wire.types import Part
 from adapters.children.program import Program
-from tests.adapters.test_servers import child_table, is_gone, said
+from adapters.local.connector import Connector
+from adapters.local.files import InputFolder
+from adapters.local.pool import LocalAgents
+from gateway.limits import Limits
+from registry.policy import retired
+from registry.records import AgentSettings
+from registry.registrar import new_record
+from tests.adapters.test_servers import is_gone, said
+from tests.conformance.running import assert_conforms
 from tests.support.mcp_hosts import MODERN, Host
 from tests.support.programs import ROOT
-from tests.support.server import Server, error_of, run_waybill, state_of, text_of, user_message
-from tests.support.waiting import wait_for
+from tests.support.server import Server, error_of, state_of, text_of, user_message
+from tests.support.waiting import eventually, wait_for
 
 ACP_AGENT = [sys.executable, str(ROOT / "tests" / "support" / "acp_agent.py")]
 SCRIPT = r"""#!/bin/sh
@@ -27,8 +38,12 @@ leave) sleep 600 & echo $! ;;
 flood) yes ;;
 quiet) echo Working. >&2 ;;
 env) env | cut -d= -f1 ;;
+trace) set -x; test "$GIVEN" = "$PATH" ;;
+count) ls "$TASK_INPUT" | wc -l; ls -i "$TASK_INPUT" | awk '{print $1}' | sort -u | wc -l ;;
+swap) rmdir "$TASK_OUTPUT"; ln -s "$PWD" "$TASK_OUTPUT" ;;
+deep) mkdir -p "$TASK_OUTPUT/$rest"; echo "$TASK_OUTPUT" >"$TASK_OUTPUT/$rest/where" ;;
 files) cd "$TASK_INPUT"; ls; cat; mkdir "$TASK_OUTPUT/sub"; cat ./* >"$TASK_OUTPUT/sub/all.txt"
-       ln -s "$0" "$TASK_OUTPUT/link" ;;
+       ln -s "$0" "$TASK_OUTPUT/link"; ln -s "$PWD" "$TASK_OUTPUT/folder"; mkfifo "$TASK_OUTPUT/pipe" ;;
 *) printf '%s|%s|%s\n' "$#" "$word" "$rest" ;;
 esac
 """
@@ -42,6 +57,8 @@ def prepare(folder):
     (folder / "repo").mkdir(parents=True)
     (folder / "report.sh").write_text(SCRIPT)
     (folder / "report.sh").chmod(0o755)
+    (folder / "odd.sh").write_text("#!/no/such/shell\n")
+    (folder / "odd.sh").chmod(0o755)
     return folder
 
 
@@ -49,11 +66,12 @@ def prepare(folder):
 def gateway(tmp_path_factory):
     config = 'egress = { allow = ["127.0.0.1"] }\nlimits = { requests_per_second = 0 }\n'
     config += '[agents.report]\ncommand = ["./report.sh"]\n'
-    config += '[agents.narrow.command]\nrun = ["./report.sh"]\nprocesses = 1\noutput_bytes = 100_000\nenv.GIVEN = "a"\n'
+    config += '[agents.narrow.command]\nrun = ["./report.sh"]\nprocesses = 1\noutput_bytes = 100_000\n'
+    config += 'env = { GIVEN = "a-secret-token", PATH = "/usr/bin:/bin" }\n'
     config += '[agents.hasty.command]\nrun = ["./report.sh"]\nseconds = 0.2\n'
-    config += '[agents.absent]\ncommand = ["./absent.sh"]\n'
-    config += acp_table("coder", more="sessions = 3") + child_table("shop", more='default_tool = "shout"')
-    with Server(prepare(tmp_path_factory.mktemp("gateway")), config=config, env={"NOT_GIVEN": "a secret"}) as started:
+    config += '[agents.absent]\ncommand = ["./absent.sh"]\n[agents.odd]\ncommand = ["./odd.sh"]\n'
+    config += acp_table("coder", more="sessions = 3")
+    with Server(prepare(tmp_path_factory.mktemp("gateway")), config=config) as started:
         wait_for(lambda: started.api("GET", "/agents/coder")["card"]["version"] == "3.1", "the ACP agent's card")
         yield started
 
@@ -117,6 +135,22 @@ class TestCommand:
         assert lines == ["a_b-2.txt", "a_b.txt", "up", '{"n": 1}', own]
         assert made["parts"] == [file_part("sub/all.txt", b"BAC") | {"mediaType": "text/plain"}]
 
+    def test_an_upload_that_is_named_many_times_takes_its_room_once(self, gateway):
+        upload = {"url": gateway.request("POST", "/api/v1/files", content=b"C").json()["url"]}
+        assert text_of(gateway.send("report", "", parts=[{"text": "count"}, *[upload] * 3])).split() == ["3", "1"]
+
+    def test_an_output_folder_that_has_become_a_link_gives_no_files(self, gateway):
+        assert said(gateway.send("report", "swap")) == "The command succeeded, with no output."
+
+    def test_folders_of_any_depth_are_read_and_deleted(self, gateway):
+        (made,) = gateway.send("report", "deep " + "a/" * 1100)["artifacts"]
+        assert not Path(base64.b64decode(made["parts"][0]["raw"]).decode().strip()).parent.exists()
+
+    def test_its_secrets_are_not_in_its_progress_or_failure_and_its_paths_are(self, gateway):
+        task = gateway.send("narrow", "trace")
+        assert "test ********** = /usr/bin:/bin" in said(task)
+        assert "a-secret" not in json.dumps(task)
+
     def test_it_gets_only_its_own_variables(self, gateway):
         names = set(text_of(gateway.send("narrow", "env")).split()) - {"PWD", "SHLVL", "_"}
         assert names == {"GIVEN", "PATH", "TASK_INPUT", "TASK_OUTPUT"}
@@ -141,6 +175,7 @@ class TestCommand:
 
     def test_a_missing_program_is_named(self, gateway):
         assert "./absent.sh cannot be run" in gateway.logs
+        assert "run odd.sh: No such file or directory. If it is a script, check" in said(gateway.send("odd", "a"))
 
 
 class TestAcp:
@@ -259,17 +294,40 @@ def test_the_api_neither_takes_a_program_nor_shows_one(gateway, source):
     [
         ("report", {"prompt": "a b", "long": "toil", "failure": "fail"}),
         ("coder", {"prompt": "hi", "long": "toil", "failure": "fail", "question": "edit z", "answer": "once"}),
-        ("shop", {"prompt": "hi", "failure": '{"tool": "jam"}'}),
     ],
-    ids=["command", "acp", "mcp"],
+    ids=["command", "acp"],
 )
-def test_each_kind_passes_the_conformance_suite(gateway, tmp_path, agent, scenario):
-    (path := tmp_path / "scenario.toml").write_text("\n".join(f"{name} = '{text}'" for name, text in scenario.items()))
-    keys = {"A2A_BEARER": gateway.key(), "A2A_OTHER_BEARER": gateway.key()}
-    arguments = [f"{gateway.url}/agents/{agent}/", "--scenario", path, "--grace", 20, "--json"]
-    checks = json.loads(run_waybill("conformance", *arguments, env=keys, timeout=150).stdout)["checks"]
-    assert [check for check in checks if check["verdict"] not in ("pass", "skip")] == []
-    assert sum(check["verdict"] == "pass" for check in checks) > 80
+async def test_each_kind_passes_the_conformance_suite(gateway, agent, scenario):
+    await assert_conforms(gateway, agent, scenario)
+
+
+async def test_files_of_one_name_are_each_saved_at_a_few_looks_at_the_disk(tmp_path, monkeypatch):
+    looks, exists = [], Path.exists
+    monkeypatch.setattr(Path, "exists", lambda path: looks.append(path) or exists(path))
+    folder = InputFolder(tmp_path, None)
+    saved = [await folder.save(Part(raw="QQ==", filename=name)) for name in ["a-3.txt", *["a.txt"] * 99]]
+    assert ([path.name for path in saved[:4]], len(set(saved))) == (["a-3.txt", "a.txt", "a-2.txt", "a-4.txt"], 100)
+    assert len(looks) < 300
+
+
+def test_a_task_stays_within_reach_after_a_reload_that_breaks_its_command(tmp_path):
+    with Server(prepare(tmp_path), config='[agents.report]\ncommand = ["./report.sh"]') as server:
+        task_id, _ = first_output(server, "report", "toil")
+        server.config.write_text('[agents.report]\ncommand = ["./mistyped"]')
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: "[agents.report] will be tried again" in server.logs, "the reload")
+        assert error_of(server.rpc("report", "SendMessage", {"message": user_message("a b")})) == "UNAVAILABLE"
+        assert state_of(server.get_task("report", task_id)) == "working"
+        assert state_of(server.call("report", "CancelTask", {"id": task_id})) == "canceled"
+
+
+async def test_a_program_whose_table_has_left_the_settings_is_ended():
+    connector = AsyncMock(Connector)
+    agents = LocalAgents({"command": lambda *_: connector}, Limits())
+    record = new_record("report", AgentSettings(command=["true"]), source="config")
+    agents.connect(record, None)
+    agents.changed(retired(record))
+    await eventually(lambda: connector.aclose.await_count, "its connector to be closed")
 
 
 def test_a_conversation_follows_its_caller_across_nodes_and_no_child_outlives_a_killed_one(tmp_path, postgres_url):

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from a2a.types import CancelTaskRequest
 
+from tests.conformance.running import assert_conforms
 from tests.support.loopback import free_port
 from tests.support.mcp_hosts import MODERN, Host
 from tests.support.programs import ROOT, side_python
@@ -70,6 +71,7 @@ def gateway(tmp_path_factory):
         config += f'[agents.new-remote.mcp]\nurl = "{new_url}"\n[agents.old-remote.mcp]\nurl = "{old_url}"\n'
         config += f'[agents.narrow.mcp]\nurl = "{new_url}"\ntools = ["shout"]\n'
         config += '[agents.absent.mcp]\ncommand = ["no-such-mcp-server"]\n'
+        config += '[egress]\nallow = ["127.0.0.1"]\n[limits]\nrequests_per_second = 0\n'
         options = {"config": config, "env": {"NOT_GIVEN": "a secret"}, "grpc": True}
         with Server(tmp_path_factory.mktemp("gateway"), **options) as started:
             yield started
@@ -81,6 +83,10 @@ def test_the_card_has_a_skill_for_each_tool_and_no_command(gateway, kind):
     skills = {skill["id"]: skill["description"] for skill in card["skills"]}
     assert skills["add"] == "add(a: integer, b: integer) Adds two numbers."
     assert "mcp_workshop" not in json.dumps(card)
+
+
+async def test_it_passes_the_conformance_suite_through_the_gateway(gateway):
+    await assert_conforms(gateway, "new-child", {"prompt": "hi", "failure": calling("jam")})
 
 
 @EVERY_KIND

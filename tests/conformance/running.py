@@ -31,3 +31,13 @@ async def judged(agent, *, source=None, tokens=(ALICE, BOB), hosts=("127.0.0.1",
 
 def with_verdict(report, verdict):
     return {result.id: result for result in report.checks if result.verdict == verdict}
+
+
+async def assert_conforms(server, agent, scenario):
+    """Judges one of a gateway's agents in its first dialect. No agent can tell which one a caller speaks."""
+    path = f"/agents/{agent}/.well-known/agent-card.json"
+    card = server.request("GET", path, headers={"A2A-Version": "1.0"}).json()
+    card |= {"supportedInterfaces": card["supportedInterfaces"][:1], "signatures": []}
+    report = await judged(server, source=card, tokens=(server.key(), server.key()), scenario=scenario)
+    assert not (failed := [check for check in report.checks if check.verdict not in ("pass", "skip")]), failed
+    assert len(with_verdict(report, "pass")) > 80

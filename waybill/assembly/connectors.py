@@ -35,7 +35,7 @@ async def open_local_agents(settings: Settings, gateway: asyncio.Future[Gateway]
 
     table: dict[str, MakeConnector] = {
         "mcp": partial(_mcp, settings.limits),
-        "chat": partial(_chat, settings.limits),
+        "chat": partial(_chat, settings.limits, open_link),
         "acp": partial(_acp, settings.limits, open_link),
         "command": partial(_command, open_link),
     }
@@ -78,10 +78,10 @@ def _mcp(limits: Limits, record: AgentRecord, http: HttpClient) -> Connector:
     return McpConnector(record, http, limits)
 
 
-def _chat(limits: Limits, record: AgentRecord, http: HttpClient) -> Connector:
+def _chat(limits: Limits, open_link: OpenLink, record: AgentRecord, http: HttpClient) -> Connector:
     from adapters.chat.connector import ChatConnector
 
-    return ChatConnector(record, http, limits)
+    return ChatConnector(record, http, limits, open_link)
 
 
 def _acp(limits: Limits, open_link: OpenLink, record: AgentRecord, http: HttpClient) -> Connector:
