@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Float, Integer, LargeBinary, String, Table, Text
 
+from foundation.content.columns import ContentBytes
 from foundation.schema import metadata
 
 # Every node holds all of these in memory, so a row is one document. It is sealed if it holds any secret.
@@ -59,8 +60,8 @@ conformance_runs = Table(
     metadata,
     Column("agent_id", String(32), primary_key=True),
     Column("started_at", BigInteger, nullable=False),
-    Column("outcome", LargeBinary),  # NULL while the run lasts.
-    Column("judged", LargeBinary),  # The outcome of the last run that gave a verdict.
+    Column("outcome", ContentBytes),  # NULL while the run lasts.
+    Column("judged", ContentBytes),  # The outcome of the last run that gave a verdict.
 )
 
 # For search by meaning. Any row can be made again from a card.

@@ -18,6 +18,7 @@ from foundation.database import Database
 from foundation.encryption import ContentEncryption
 from foundation.engines import postgres_engine
 from gateway.store.tables import contexts
+from registry.conformance_store import ConformanceStore
 from tests.support.postgres import find_postgres
 from tests.support.scripted_agent import Error, chunk, message, status, task
 from tests.support.server import state_of, text_of
@@ -166,6 +167,15 @@ async def test_a_value_that_has_been_altered_is_read_as_damaged(database):
     altered = {"value": value[:-1] + bytes([value[-1] ^ 1])}
     await database.write(lambda each: each.execute(text("UPDATE contexts SET remote = :value"), altered).close())
     assert await database.read(readable) == {"one": DAMAGED}
+
+
+async def test_a_conformance_report_is_encrypted_since_it_quotes_the_agent(database):
+    await ContentEncryption(database, KEY, True).prepare()
+    runs = ConformanceStore(database)
+    await runs.finish("desk", await runs.claim("desk", 0), PLANT.encode(), judged=True)
+    rows = await database.read(lambda connection: connection.execute(text("SELECT * FROM conformance_runs")).all())
+    assert PLANT not in str(rows) and (await runs.latest("desk"))[1:] == (PLANT.encode(),) * 2
+    assert await runs.claim("desk", 0)
 
 
 async def test_every_node_encrypts_for_as_long_as_one_wants_it(postgres_url, monkeypatch):

@@ -44,7 +44,6 @@ NOT_CONTENT = {
     "backend_results": "url",
     "card_versions": "edition original",
     "catalogs": "name",
-    "conformance_runs": "outcome judged",
     "contexts": "backend",
     "cookie_jars": "origin",
     "embeddings": "model text_hash vector",
