@@ -25,7 +25,7 @@ HEADER = "waybill-identity"
 
 
 def as_the_manual_says(server, name):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/identity.md").read_text(), re.DOTALL)[1]
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/identity.md").read_text(), re.DOTALL)[1]
     names = {}
     exec(code.replace("https://agents.example.com", server.url).replace("payroll", name), names)
     return names["who_asks"]

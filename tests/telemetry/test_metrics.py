@@ -6,7 +6,6 @@ import uuid
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.telemetry.zeros import ENDINGS
 from tests.support.programs import ROOT
 from tests.support.scripted_agent import ScriptedAgent, status, task
 from tests.support.waiting import wait_for
@@ -105,15 +104,6 @@ def test_counters_start_at_zero_so_that_a_first_failure_is_a_rise(server, sdk_ag
     after = series()
     assert after.keys() == before.keys()
     assert after["waybill_tasks_total", ("agent", name), ("reason", ""), ("state", "failed")] == 1
-
-
-def test_every_ending_in_the_manual_starts_at_zero():
-    table = (ROOT / "docs/guarantees.md").read_text().partition("| state | reason | when |")[2].partition("\n\n")[0]
-    state, documented = "", set()
-    for named, reasons in re.findall(r"^\| (?:`(\w+)` )?\| (.+?) \|", table, re.MULTILINE):
-        state = named or state
-        documented |= {(state, reason) for reason in re.findall(r"\w+", reasons)}
-    assert documented == {(state, reason) for state, reason in ENDINGS if reason}
 
 
 def test_health_and_held_tasks_are_shown_to_a_monitor(each_server, sdk_agent):

@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from gateway.reasons import Reason
+from gateway.telemetry.zeros import ENDINGS
 from tests.support.programs import ROOT
 from tests.waybill import reference
 
 PAGES = [Path("README.md"), *sorted(page.relative_to(ROOT) for page in ROOT.glob("docs/**/*.md"))]
+GUIDES = [page for page in PAGES if page.parent.name == "guides"]
+SOURCES = {".py", ".sh", ".toml", ".yaml", ".service", ".html"}
 COMMANDS = reference.commands()
 
 
@@ -41,11 +45,11 @@ def test_the_routes_that_are_not_endpoints_are_listed(served):
     assert listed == {path.rstrip("/") or "/" for path in served[1] if not path.startswith("/console/")}
 
 
-def test_the_guide_has_every_group_and_every_task_command():
-    listed = re.findall(r"^\| `([a-z]+(?: [a-z-]+)?)[ A-Z.]*` \|", text_of("docs/guides/cli.md"), re.MULTILINE)
-    assert set(listed) == {name.split()[0] for name in COMMANDS} | {
-        name for name in COMMANDS if name.startswith("tasks ")
-    }
+def test_every_reason_has_its_states_and_a_cure():
+    rows = re.findall(r"^\| `(\w+)` \| (`.+?`) \| \S.+? \| \S.+ \|$", text_of("docs/troubleshooting.md"), re.MULTILINE)
+    assert sorted(reason for reason, _ in rows) == sorted(Reason)
+    documented = {(state, reason) for reason, states in rows for state in re.findall(r"\w+", states)}
+    assert documented == {(state, reason) for state, reason in ENDINGS if reason}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)
@@ -69,5 +73,14 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    assert [page for page in PAGES[1:] if f"]({page.as_posix()})" not in text_of("README.md")] == []
+def test_the_index_lists_every_page():
+    index, others = text_of("docs/README.md"), [page for page in PAGES if page.name != "README.md"]
+    assert [page for page in others if f"]({page.relative_to('docs').as_posix()})" not in index] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = [each for each in ROOT.iterdir() if each.is_dir() and not each.name.startswith(".")]
+    sources = [file for folder in folders for file in folder.rglob("*") if file.suffix in SOURCES]
+    named = {page for file in sources for page in re.findall(rb"\bdocs/[\w/-]+\.md", file.read_bytes())}
+    assert named
+    assert [page for page in named if not (ROOT / page.decode()).exists()] == []

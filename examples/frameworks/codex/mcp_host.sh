@@ -1,4 +1,4 @@
-# Codex, with the config of docs/reference/mcp.md. Takes a prompt, and a model at MODEL_URL.
+# Codex, with the config of docs/guides/mcp-hosts.md. Takes a prompt, and a model at MODEL_URL.
 # Unless the server is required, the turn may start before its tools are listed.
 exec codex exec "$1" --skip-git-repo-check --model scripted \
     -c mcp_servers.waybill.required=true \

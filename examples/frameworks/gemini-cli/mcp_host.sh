@@ -1,4 +1,4 @@
-# Gemini CLI, with the config of docs/reference/mcp.md. Takes a prompt, and a model at MODEL_URL.
+# Gemini CLI, with the config of docs/guides/mcp-hosts.md. Takes a prompt, and a model at MODEL_URL.
 export GOOGLE_GEMINI_BASE_URL="$MODEL_URL" GEMINI_API_KEY=unused GEMINI_CLI_TRUST_WORKSPACE=true
 mkdir -p ~/.gemini
 cat >~/.gemini/settings.json <<END

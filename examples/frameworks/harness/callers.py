@@ -8,7 +8,7 @@ from examples.frameworks.harness.programs import EXAMPLES, start
 from waybill.client import DEFAULT_URL
 from waybill.terminal import Failure
 
-MCP_DOCS = EXAMPLES.parents[1] / "docs/reference/mcp.md"
+MCP_DOCS = EXAMPLES.parents[1] / "docs/guides/mcp-hosts.md"
 HOST_TITLES = {"claude-code": "Claude Code", "codex": "Codex", "gemini-cli": "Gemini CLI", "opencode": "opencode"}
 """What the docs call each host."""
 
