@@ -106,14 +106,10 @@ def postgres_engine(database: str, durability: Durability = "power") -> Engine:
 
     @event.listens_for(engine, "handle_error")
     def leave_read_only_server(context: ExceptionContext) -> None:
-        context.is_disconnect |= is_read_only(context.original_exception)
+        # A demoted primary, or a hosted database that is full. A new connection may find one that takes writes.
+        context.is_disconnect |= getattr(context.original_exception, "sqlstate", None) == _READ_ONLY
 
     return engine
-
-
-def is_read_only(error: BaseException) -> bool:
-    """A demoted primary, or a hosted database that is full. A new connection may find one that takes writes."""
-    return getattr(error, "sqlstate", None) == _READ_ONLY
 
 
 def end_stalled_sessions(connection: Connection) -> int:

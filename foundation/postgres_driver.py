@@ -10,9 +10,6 @@ import psycopg
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
-
-from foundation.engines import is_read_only
 
 
 class _UntypedNumber(Dumper):
@@ -41,9 +38,8 @@ def execute(connection: Connection, text: str, runs: Sequence[Sequence[Any]]) ->
         cursor.execute(_numbered(text), runs[0], prepare=True)
         return list(cursor.fetchall()) if cursor.pgresult.nfields else []
     except psycopg.Error as error:
-        if is_lost := driver.closed or is_read_only(error):
-            connection.invalidate(error)
-        raise DBAPIError.instance(text, None, error, psycopg.Error, connection_invalidated=is_lost) from error
+        # SQLAlchemy has no public way to retire the pool's other connections to a server that is lost or read-only.
+        connection._handle_dbapi_exception(error, text, None, None, None)
 
 
 def _cursor(driver: psycopg.Connection[Any]) -> psycopg.RawCursor[Any]:

@@ -16,7 +16,7 @@ from foundation.callers import working_for
 from foundation.database import Database, RowLocks, StoreUnavailable, persist
 from foundation.engines import READERS, StoreError, postgres_engine, sqlite_engine
 from foundation.migrations import migrate
-from foundation.statements import Lookup
+from foundation.statements import Lookup, execute
 from tests.support.waiting import PATIENCE, eventually
 
 CREATE = "CREATE TABLE notes (id text PRIMARY KEY, body text)"
@@ -114,6 +114,33 @@ async def test_a_postgresql_that_takes_no_writes_is_an_outage_and_is_waited_out(
     assert not database.available
     await persist(lambda: database.write(note("later")))
     assert (await notes(database), database.available) == (["later"], True)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    ["SELECT pg_terminate_backend(pg_backend_pid())", "DO $$ BEGIN RAISE read_only_sql_transaction; END $$"],
+    ids=["lost", "read-only"],
+)
+async def test_a_hot_statement_that_finds_its_server_gone_retires_every_connection_to_it(postgres_url, failure):
+    """Each one that stayed in the pool would fail another write, or read from a server that is no longer primary."""
+    session, together = value("SELECT pg_backend_pid()"), threading.Barrier(READERS)
+
+    def hold(connection):
+        together.wait(PATIENCE)
+        return session(connection)
+
+    async def read_for(caller_id):
+        working_for(caller_id)
+        return await database.read(hold)
+
+    async def sessions():
+        return {*await asyncio.gather(*map(read_for, map(str, range(READERS)))), await database.write(session)}
+
+    async with Database(postgres_engine(postgres_url)).open() as database:
+        before = await sessions()
+        with pytest.raises(StoreUnavailable):
+            await database.write(lambda connection: execute(connection, failure, [()]))
+        assert not before & await sessions()
 
 
 async def test_a_node_that_stops_inside_a_batch_does_not_stop_the_others(nodes):
