@@ -10,7 +10,7 @@ from functools import partial
 from typing import Self
 
 from a2a_wire.errors import A2AError, TaskNotFound, Unauthenticated, Unavailable
-from foundation.database import Database, persist
+from foundation.database import Database, StoreUnavailable, persist
 from foundation.fair_share import Claim
 from gateway.machine.records import CommandOutcome
 from gateway.rules.fold import JournalEntry
@@ -19,6 +19,7 @@ from gateway.store.pages import Pages
 from gateway.store.tables import task_locks
 
 _BUFFER_BYTES = 256 * 1024
+_POLL_SECONDS = 1
 
 
 class FeedReader:
@@ -126,7 +127,7 @@ class FeedReader:
             raise
 
     async def _read_page(self) -> list[JournalEntry]:
-        head = await self._feed.head(self.task_id, self.command)
+        head = await self._feed.head(self)
         entries = []
         if unread := range(self.seq + 1, head.last_seq + 1):
             events, self._claim = await self._feed.pages.read(self.task_id, unread, prompt=self.prompt)
@@ -154,16 +155,24 @@ class Feed:
         self._readers.setdefault(task_id, set()).add(reader)
         return reader
 
-    async def head(self, task_id: str, command: int | None) -> journal.JournalHead:
-        """The end of a task's journal. Whichever node commits anything after it will tell this one."""
+    async def head(self, reader: FeedReader) -> journal.JournalHead:
+        """The end of a reader's journal. Whichever node commits anything after it will tell this one.
+
+        That takes a write. While the store refuses it, the reader polls.
+        """
         database, node_id = self.database, self.database.signals.node_id
+        task_id, command = reader.task_id, reader.command
         while head := await database.read(partial(journal.head, task_id=task_id, command=command)):
             is_final = head.has_ended and (command is None or head.outcome)
             if not database.shared or is_final or node_id in head.readers:
                 return head
-            await database.write(
-                partial(reading_nodes.add, task_id=task_id, node_id=node_id), locks=task_locks(task_id)
-            )
+            try:
+                await database.write(
+                    partial(reading_nodes.add, task_id=task_id, node_id=node_id), locks=task_locks(task_id)
+                )
+            except StoreUnavailable:
+                asyncio.get_running_loop().call_later(_POLL_SECONDS, reader.fall_behind)
+                return head
         raise TaskNotFound(f"Task {task_id} has been deleted.")
 
     @property

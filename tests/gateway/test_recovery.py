@@ -131,6 +131,23 @@ def test_a_commit_wakes_another_node_only_if_that_has_had_a_reader(nodes, sdk_ag
         assert watched["id"] in notice.payload
 
 
+def test_a_node_that_cannot_store_that_it_reads_a_task_still_streams_it(nodes, sdk_agent):
+    (one, two), name = nodes, register(nodes, sdk_agent)
+    asked = one.send(name, "ask")
+    with psycopg.connect(one.env["WAYBILL_DATABASE"], autocommit=True) as admin:
+        admin.execute(
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;"
+            "CREATE TRIGGER refuse BEFORE UPDATE OF readers ON tasks EXECUTE FUNCTION refuse()"
+        )
+        try:
+            stream = two.subscribe(name, asked["id"], after=0)
+            seen = ThreadPoolExecutor(1).submit(take, stream, "INPUT_REQUIRED").result(PATIENCE)
+        finally:
+            admin.execute("DROP FUNCTION refuse CASCADE")
+    one.send(name, "red", taskId=asked["id"])
+    assert [*seen, *stream] == list(one.subscribe(name, asked["id"], after=0))
+
+
 def test_a_message_sent_to_two_nodes_at_once_runs_once(nodes, sdk_agent):
     name = register(nodes, sdk_agent)
     for _ in range(10):
