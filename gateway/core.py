@@ -110,7 +110,7 @@ class Gateway:
         snapshots = Snapshots(database, codec, pages, outlines)
         self.feed = feed = Feed(database, pages)
         self._pusher = Pusher(node_id, database, pages, snapshots, outbound, vault, limits)
-        self.policies = policies = Policies(outbound)
+        self.policies = policies = Policies(outbound, vault.derive("redacted ids"))
         self._agents = agents = RegistryAgents(
             registry, tokens, policies, base_url=base_url, limits=limits, several_nodes=database.shared
         )

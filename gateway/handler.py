@@ -86,7 +86,9 @@ class RequestHandler:
         task = await self._find(request.id)
         self._audit.record(self._caller, "task.cancel", self._agent.name, taskId=task.id)
         with outage_as_error():
-            command = Command(kind="cancel", metadata=without_ours(request.metadata))
+            # A cancel does not wait to be screened, so under a policy its metadata is neither stored nor sent.
+            metadata = None if self._intake.is_screened(self._agent, task) else without_ours(request.metadata)
+            command = Command(kind="cancel", metadata=metadata)
             _, shown = await self._tasks.command(self._caller, task, command)
         return shown
 

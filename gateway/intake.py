@@ -194,6 +194,10 @@ class Intake:
         except InLine as full:
             return await self._wait_for_slot(caller.id, agent.id, open_task, str(full))
 
+    def is_screened(self, agent: AgentRecord, task: TaskRecord) -> bool:
+        """Whether a policy covers what is sent to the agent that has the task."""
+        return self._policies.rules(self._recipient(agent, task, extension.NO_REQUEST), "send") is not None
+
     async def _acting(self, caller: Caller, agent: AgentRecord, token: str) -> Caller:
         """The caller with whom it acts for, if anybody. Raises `AgentNotFound` if they may not use the agent."""
         claims, ours = self._tokens.read(token)

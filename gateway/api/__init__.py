@@ -17,7 +17,7 @@ def endpoints(gateway: Gateway, database: Database, registry: Registry, audit: A
         TaskReads(gateway.tasks, database, gateway.feed.pages, registry, gateway.links, gateway.transfers),
         "/api/v1/tasks/{task_id}",
     )
-    actions = TaskActions(gateway.tasks, reads, gateway.intake, gateway.maintenance, registry, audit)
+    actions = TaskActions(gateway.tasks, reads, gateway.intake, gateway.maintenance, gateway.policies, registry, audit)
     teams = TeamRoutes(gateway.tasks, reads, gateway.waiting, gateway.tokens, database)
     wire = WireReads(gateway.tasks, database, registry, gateway.recorder, audit)
     return [

@@ -11,6 +11,7 @@ from a2a_wire.types import Message, Part, Role, SendRequest, TaskState
 from foundation.api import ApiModel, Problem
 from foundation.audit import Audit, Fact
 from foundation.callers import Caller
+from gateway.answer import Passage
 from gateway.api.deciders import may_decide, telling_who_decided
 from gateway.api.problems import as_problems
 from gateway.api.reads import TaskReads
@@ -19,8 +20,9 @@ from gateway.delegation.extension import KEY, Budget, Dollars, Prose, Quantity
 from gateway.delegation.terms import Allowance
 from gateway.intake import Intake
 from gateway.machine.commands import changed_since
-from gateway.machine.records import Command, Hold, TaskRecord
+from gateway.machine.records import Command, Hold, TaskRecord, Verdict
 from gateway.maintenance import Maintenance
+from gateway.policies.service import Policies
 from gateway.reasons import Ending, Reason, rejected
 from gateway.store.rows import new_id
 from gateway.tasks import Tasks
@@ -66,12 +68,20 @@ class NewBudget(ApiModel):
 
 class TaskActions:
     def __init__(
-        self, tasks: Tasks, reads: TaskReads, intake: Intake, maintenance: Maintenance, registry: Registry, audit: Audit
+        self,
+        tasks: Tasks,
+        reads: TaskReads,
+        intake: Intake,
+        maintenance: Maintenance,
+        policies: Policies,
+        registry: Registry,
+        audit: Audit,
     ) -> None:
         self._tasks = tasks
         self._reads = reads
         self._intake = intake
         self._maintenance = maintenance
+        self._policies = policies
         self._registry = registry
         self._audit = audit
 
@@ -100,10 +110,11 @@ class TaskActions:
     @as_problems
     async def deny(self, caller: Caller, task_id: str, body: Denial) -> TaskDetail:
         """Rejects a held task without sending it."""
-        ending = rejected(Reason.DENIED, f"Denied by {caller.label}. {body.reason}".strip())
         async with telling_who_decided(self._tasks, caller, task_id, body.if_seq, Hold.APPROVAL):
             task = await self._held(caller, task_id, Hold.APPROVAL, "deny", body)
-            command = Command(kind="deny", ending=ending, by=caller.label, if_seq=task.seq)
+            said, verdict = await self._screened(caller, task, [Part(text=body.reason)] if body.reason else [])
+            ending = rejected(Reason.DENIED, f"Denied by {caller.label}. {Passage(said).text}".strip())
+            command = Command(kind="deny", ending=ending, by=caller.label, if_seq=task.seq, verdict=verdict)
             return await self._command(caller, task, command)
 
     @as_problems
@@ -116,14 +127,20 @@ class TaskActions:
     @as_problems
     async def finish(self, caller: Caller, task_id: str, body: Finish) -> TaskDetail:
         """Ends a task that is with a person. The text becomes its result, or the reason that it failed."""
-        completes = body.state == "completed"
-        ending = Ending(
-            TaskState.from_word(body.state), None, f"Finished by {caller.label}." if completes else body.text
-        )
-        result = SendRequest(message=body.message()) if completes else None
-        command = Command(kind="finish", ending=ending, request=result, by=caller.label, if_seq=body.if_seq)
+        completes, message = body.state == "completed", body.message()
         async with telling_who_decided(self._tasks, caller, task_id, body.if_seq, Hold.PERSON):
-            return await self._command(caller, await self._held(caller, task_id, Hold.PERSON, "finish", body), command)
+            task = await self._held(caller, task_id, Hold.PERSON, "finish", body)
+            said, verdict = await self._screened(caller, task, message.parts)
+            text = f"Finished by {caller.label}." if completes else Passage(said).text
+            command = Command(
+                kind="finish",
+                ending=Ending(TaskState.from_word(body.state), None, text),
+                request=SendRequest(message=message.replace(parts=said)) if completes else None,
+                by=caller.label,
+                if_seq=body.if_seq,
+                verdict=verdict,
+            )
+            return await self._command(caller, task, command)
 
     @as_problems
     async def answer(self, caller: Caller, task_id: str, body: PersonsAnswer) -> TaskDetail:
@@ -160,6 +177,17 @@ class TaskActions:
         if not await self._tasks.lower_budget(caller, task, Allowance.of(Budget(**body.model_dump()))):
             raise Problem(409, "A budget can only shrink.")
         return await self._done(caller, task, "budget", **body.model_dump(exclude_none=True))
+
+    async def _screened(self, caller: Caller, task: TaskRecord, said: list[Part]) -> tuple[list[Part], Verdict | None]:
+        """What a person writes to the task's caller passes the `result` policies of the agent that was called."""
+        if not said or (rules := self._policies.rules(self._tasks.name_of(task.agent_id), "result")) is None:
+            return said, None
+        inspection = self._policies.inspect(rules, task.caller, task.id)
+        said, verdict = await inspection.unheld(said), inspection.verdict()
+        if denial := verdict.first("deny"):
+            await self._tasks.command(caller, task, Command(kind="look", verdict=verdict))
+            raise Problem(403, f"{denial.sentence} The task is unchanged, so other words can be sent.")
+        return said, verdict
 
     async def _open(self, caller: Caller, task_id: str, if_seq: int | None = None) -> TaskRecord:
         """Gives the task, or refuses if it has ended or has changed since `if_seq`."""

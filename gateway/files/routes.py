@@ -116,7 +116,10 @@ class FileRoutes:
         task = await self._database.read(partial(journal.record, task_id=task_id))
         if task is None or task.ended_at:
             raise Problem(410, "This link has expired, because its task has ended.")
-        return await self._open(task.caller_id, FileRef(key, "" if is_upload(key) else task_id), asked, None)
+        download = await self._open(task.caller_id, FileRef(key, "" if is_upload(key) else task_id), asked, None)
+        if (agent := self._registry.get(task.leg.agent_id)) and self._screen.hides_names_from(agent.name):
+            download.headers["Content-Disposition"] = "attachment"
+        return download
 
     async def _open_as(self, caller: Caller, owner_id: str, ref: FileRef, asked: Mapping[str, str]) -> Download:
         """Somebody else's file is opened as a link is, so that no agent takes an admin's token for the owner's."""

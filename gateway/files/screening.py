@@ -18,6 +18,10 @@ class RelayScreen:
         self._transfers = transfers
         self._post = post
 
+    def hides_names_from(self, agent_name: str) -> bool:
+        """Whether a policy covers what the agent is sent. It has not read the name that a file was uploaded under."""
+        return self._policies.rules(agent_name, "send") is not None
+
     async def download(
         self,
         task: TaskRecord,

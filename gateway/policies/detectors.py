@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from gateway.policies.patterns import Pattern, compile_pattern
@@ -11,9 +11,12 @@ from gateway.policies.settings import DetectorName
 Spans: TypeAlias = Iterator[tuple[int, int]]
 
 _SPACE = r"[ \x{A0}\x{2009}\x{202F}]"
-_GAP = r"[ \x{A0}\x{2009}\x{202F}\x{2010}-\x{2013}-]"
+_GAP = r"(?:[\p{Zs}\p{Pd}\p{Cf}\x{2212}\r\n._+]|%20){0,3}"
+"""What may stand between the groups of a card number, in prose, a file name or a URL."""
+_DIGIT = r"\p{Nd}"
 _LETTERS = r"\x{C0}-\x{24F}"
-_DIGITS = re.compile(rb"[0-9]+")
+_GROUP = re.compile(r"((?:^%2\d|%20|\D)*)(\d*)")
+"""A gap, and the digits after it."""
 _HEX = b"0123456789abcdefABCDEF-"
 _SHORTEST_HASH = 32
 _DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
@@ -75,8 +78,8 @@ def built_in(name: DetectorName) -> Detector:
     find: Callable[[Pattern, bytes], Spans] = _matches
     match name:
         case "card_number":
-            candidates, opening = rf"\d(?:{_GAP}?\d){{12,}}", rf"\d(?:{_GAP}?\d|-?[a-fA-F])*{_GAP}?"
-            find = _card_numbers
+            candidates, find = rf"(?:%2\d)?{_DIGIT}(?:{_GAP}{_DIGIT}){{12,}}", _card_numbers
+            opening = rf"%?{_DIGIT}(?:{_GAP}{_DIGIT}|-?[a-fA-F])*{_GAP}(?:%2?)?|%"
         case "iban":
             lengths = (
                 rf"(?:{countries.replace(' ', '|')})\d\d(?:{_SPACE}?[A-Z0-9]){{{length - 4}}}"
@@ -87,10 +90,11 @@ def built_in(name: DetectorName) -> Detector:
                 rf"(?i:[A-Z]{{2}}\d\d(?:{_SPACE}?[A-Z0-9]){{0,29}}{_SPACE}?|[A-Z]{{2}}\d|\b[A-Z]{{1,2}})|[A-Z]{{1,2}}"
             )
         case "email":
-            candidates = rf"[\w.%+{_LETTERS}-]+@(?:[A-Za-z0-9{_LETTERS}-]+\.)+[A-Za-z]{{2,}}"
+            candidates = rf"[\w.%+{_LETTERS}-]+(?:@|%40)(?:[A-Za-z0-9{_LETTERS}-]+\.)+[A-Za-z]{{2,}}"
             opening = rf"[\w.%+@{_LETTERS}-]+"
         case "secret":
             candidates, opening = "|".join(_SECRETS), r"(?:Bearer )?[\w.~+/=-]+|Bearer |-----BEGIN[A-Z -]*"
+            find = partial(_each_kind, [compile_pattern(each) for each in _SECRETS])
     return Detector(name, compile_pattern(candidates), find, opening)
 
 
@@ -98,20 +102,34 @@ def _matches(pattern: Pattern, text: bytes) -> Spans:
     return (match.span() for match in pattern.finditer(text) if match.end() > match.start())
 
 
+def _each_kind(kinds: list[Pattern], any_kind: Pattern, text: bytes) -> Spans:
+    """In one search for them all, a kind that fails late would be tried again after each match of another."""
+    return (span for kind in kinds for span in _matches(kind, text)) if any_kind.search(text) else iter(())
+
+
 def _card_numbers(runs: Pattern, text: bytes) -> Spans:
     """A number is one group of digits, or groups as a card prints them. Other groups, such as a date, may adjoin it."""
     for run in runs.finditer(text):
-        begun: list[tuple[int, bytes]] = []
-        for group in _DIGITS.finditer(text, *run.span()):
-            digits = group[0]
-            begun = [(start, number + digits) for start, number in begun if len(number) < 19]
-            for start, number in [*begun, (group.start(), digits)] if begun or len(digits) >= 13 else ():
-                if _is_card_number(number) and not _is_in_longer_value(text, start, group.end()):
-                    yield start, group.end()
-            if len(digits) == 4:
-                begun.append((group.start(), digits))
+        begun: list[tuple[int, str, tuple[str, ...]]] = []
+        end = run.start()
+        for group in _GROUP.finditer(run[0].decode()):
+            gap, digits = group.groups()
+            start = end + len(gap.encode())
+            end = start + len(digits.encode())
+            begun = [(at, number + digits, (*gaps, gap)) for at, number, gaps in begun if len(number) < 19]
+            for at, number, gaps in [*begun, (start, digits, ())]:
+                if _is_card_number(number) and _is_one_value(gaps) and not _is_in_longer_value(text, at, end):
+                    yield at, end
+            if len(digits) in (4, 8):
+                begun.append((start, digits, ()))
             elif len(digits) < 3:
                 begun = []
+
+
+def _is_one_value(gaps: tuple[str, ...]) -> bool:
+    """A line may wrap within a number. More lines are a column, and fewer than three points make decimals."""
+    points = sum("." in gap for gap in gaps)
+    return sum("\n" in gap for gap in gaps) < min(2, len(gaps) or 1) and (not points or points == len(gaps) >= 3)
 
 
 def _is_in_longer_value(text: bytes, start: int, end: int) -> bool:
@@ -119,10 +137,11 @@ def _is_in_longer_value(text: bytes, start: int, end: int) -> bool:
     before, after = text[max(0, start - _SHORTEST_HASH) : start], text[end : end + _SHORTEST_HASH]
     around = before[len(before.rstrip(_HEX)) :] + after[: len(after) - len(after.lstrip(_HEX))]
     is_hex = len(around) + end - start >= _SHORTEST_HASH and bool(around.strip(b"0123456789-"))
-    return (is_hex and not text[start:end].strip(_HEX)) or (before[-1:] == b"." and before[-2:-1].isdigit())
+    is_fraction = before[-1:] == b"." and before[-2:-1].isdigit() and text[start:end].isdigit()
+    return (is_hex and not text[start:end].strip(_HEX)) or is_fraction
 
 
-def _is_card_number(number: bytes) -> bool:
+def _is_card_number(number: str) -> bool:
     """It has the prefix and the length of a card network's numbers, and passes the Luhn check."""
     if not 13 <= len(number) <= 19:
         return False
@@ -133,8 +152,9 @@ def _is_card_number(number: bytes) -> bool:
         or (prefix in (30, 36, 38, 39) and length >= 14)
         or ((22 <= prefix <= 27 or prefix in (35, 81, 82) or 50 <= prefix <= 69) and length >= 16)
     )
-    values = [digit - 48 for digit in reversed(number)]
-    return is_issued and (sum(values[::2]) + sum(_DOUBLED[value] for value in values[1::2])) % 10 == 0
+    values = [int(digit) for digit in reversed(number)] if is_issued else []
+    is_barcode = length == 13 and (sum(values[::2]) + 3 * sum(values[1::2])) % 10 == 0  # By EAN-13's check.
+    return is_issued and not is_barcode and (sum(values[::2]) + sum(_DOUBLED[each] for each in values[1::2])) % 10 == 0
 
 
 def _ibans(candidates: Pattern, text: bytes) -> Spans:

@@ -3,18 +3,20 @@
 import asyncio
 import base64
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from pydantic_core import to_json
+
 from a2a_wire.errors import A2AError, Unreadable
-from a2a_wire.types import Event, Message, Metadata, Part, SendRequest, Task
+from a2a_wire.types import Artifact, ArtifactUpdate, Event, Message, Metadata, Part, SendRequest, Task
 from foundation.callers import Caller
 from foundation.outbound import HttpClient
 from gateway.delegation.extension import KEY, without_ours
 from gateway.machine.records import PolicyDecision, Verdict
 from gateway.policies.remote import NoRuling, ask
 from gateway.policies.rules import Rules
-from gateway.policies.scan import Scan
+from gateway.policies.scan import Scan, run_key, without_clashes
 from gateway.policies.streams import StreamScan
 from gateway.policies.texts import with_content
 from gateway.rules.carriers import carriers_of, with_carriers
@@ -29,6 +31,7 @@ ReadFile: TypeAlias = Callable[[FileRef], Awaitable[bytes | None]]
 
 _WITHHELD = "[withheld by a policy]"
 _REASON_CHARACTERS = 200
+_BEFORE_CHARACTERS = 256
 _THREAD_WEIGHT = 128 * 1024
 """A larger scan would hold up the event loop."""
 _MESSAGE_FILE_BYTES = 32 * 1024 * 1024
@@ -45,6 +48,8 @@ class Inspection:
         self._scan = Scan(rules, own_files=self._unread)
         self._stream: StreamScan | None = None
         self._decisions: list[PolicyDecision] = []
+        self._said: dict[Hashable, str] = {}
+        """The end of the text that has passed, by artifact id and by run."""
 
     def take_decisions(self) -> tuple[PolicyDecision, ...]:
         """Those made since the last call."""
@@ -61,7 +66,7 @@ class Inspection:
         given = request.message.parts
         opened = await self._opened(given, files, read) if files else given
         request = request.replace(message=request.message.replace(parts=opened)) if files else request
-        request = await _scanning(self._scan.request, request, opened)
+        request = await _scanning(self._scan.request, request, opened, request.metadata, request.message.metadata)
         if self.rules.remote and not self._is_denied():
             message = request.message
             message = message.replace(parts=await self._ask(message.parts, request.metadata, message.metadata))
@@ -103,7 +108,9 @@ class Inspection:
     async def event(self, event: Event | None) -> list[Event]:
         """The events that can be passed on now. `None` says that no more text can follow."""
         stream = self._stream = self._stream or StreamScan(self._scan)
-        events = await _scanning(stream.add, event, _parts_of(event)) if event else stream.finish()
+        events = (
+            await _scanning(stream.add, event, _parts_of(event), *_metadata_of(event)) if event else stream.finish()
+        )
         return [await self._ask_about(each) for each in events] if self.rules.remote else events
 
     async def error(self, error: Exception) -> Exception:
@@ -125,22 +132,28 @@ class Inspection:
 
     async def download(self, content: bytes | None) -> bytes | None:
         """What may be served of a relayed file. `None` is one that is too large to read, or is to be left out."""
-        scan = Scan(self.rules, can_hold=False)
-        parts = [] if content is None else [with_content(Part(raw=""), content)]
         if content is None:
-            scan.refuses_unreadable()
+            (scan := Scan(self.rules, can_hold=False)).refuses_unreadable()
+            self._decisions += scan.take_decisions()
+        parts = await self.unheld([] if content is None else [with_content(Part(raw=""), content)])
+        return base64.b64decode(parts[0].raw) if parts and parts[0].raw is not None else None
+
+    async def unheld(self, parts: list[Part]) -> list[Part]:
+        """For a result that cannot wait for an approval, so that what would be held is cut."""
+        scan = Scan(self.rules, can_hold=False)
         parts = await _scanning(scan.parts, parts, parts)
         self._decisions += scan.take_decisions()
-        if self.rules.remote and not self._is_denied():
-            parts = await self._ask(parts, can_hold=False)
-        return base64.b64decode(parts[0].raw) if parts and parts[0].raw is not None else None
+        return await self._ask(parts, can_hold=False) if self.rules.remote and not self._is_denied() else parts
 
     async def _ask_about(self, event: Event) -> Event:
         carriers, parts = carriers_of(event), _parts_of(event)
-        metadata = [event.metadata, *(carrier.metadata for carrier in carriers)]
+        artifacts = [each for each in carriers if isinstance(each, Artifact) and (each.name or each.description)]
+        labels = [{"artifactName": each.name, "artifactDescription": each.description} for each in artifacts]
+        metadata = [*_metadata_of(event), *labels]
         if self._is_denied() or not (parts or any(metadata)):
             return event
-        if (rewritten := await self._ask(parts, *metadata)) is parts or self._is_denied() or not carriers:
+        rewritten = await self._ask(parts, *metadata, before=self._text_before(event))
+        if rewritten is parts or self._is_denied() or not carriers:
             return event
         if len(carriers) == 1:
             return with_carriers(event, [carriers[0].replace(parts=rewritten)])
@@ -149,9 +162,23 @@ class Inspection:
             event, [each.replace(parts=await self._ask(each.parts, each.metadata)) for each in carriers]
         )
 
+    def _text_before(self, event: Event) -> str:
+        """The end of the text that a chunk goes on from. The event's own text is noted for the next."""
+        before = ""
+        for carrier in carriers_of(event):
+            run = run_key(carrier)
+            own = carrier.artifact_id if isinstance(carrier, Artifact) else run
+            is_append = isinstance(event, ArtifactUpdate) and event.append and own in self._said
+            before = self._said.get(own if is_append else run, "")
+            text = before + "".join(part.text or "" for part in carrier.parts)
+            self._said[own] = self._said[run] = text[-_BEFORE_CHARACTERS:]
+        return "" if isinstance(event, Task) else before
+
     # Policies with a URL
 
-    async def _ask(self, parts: list[Part], *metadata: Metadata | None, can_hold: bool = True) -> list[Part]:
+    async def _ask(
+        self, parts: list[Part], *metadata: Metadata | None, before: str = "", can_hold: bool = True
+    ) -> list[Part]:
         """Gives the same list unless a policy has changed it."""
         rules = self.rules
         question: dict[str, Any] = {
@@ -160,7 +187,8 @@ class Inspection:
             "workspace": self._caller.workspace or None,
             "agent": rules.agent,
             "taskId": self._task_id,
-            "metadata": {key: value for each in metadata for key, value in (_shown(each) or {}).items()},
+            "before": before,
+            "metadata": without_clashes([item for each in metadata for item in (_shown(each) or {}).items()]),
         }
         for name, policy in rules.remote.items():
             try:
@@ -187,16 +215,20 @@ class Inspection:
         return any(decision.action == "deny" for decision in self._decisions)
 
 
-async def _scanning(scan: Callable[[Subject], Scanned], subject: Subject, parts: Sequence[Part]) -> Scanned:
-    weight = sum(
-        [len(part.text or part.raw or "") + (_weight_of(part.data) if part.has_data else 200) for part in parts]
-    )
+async def _scanning(
+    scan: Callable[[Subject], Scanned], subject: Subject, parts: Sequence[Part], *metadata: Metadata | None
+) -> Scanned:
+    """Each value of JSON is scanned by itself, so its size counts for more than a text's."""
+    weight = sum([20 * len(to_json(each)) for each in metadata if each])
+    for part in parts:
+        weight += 200 + len(part.text or part.raw or part.url or "")
+        if part.has_data or part.metadata:
+            weight += 20 * len(to_json([part.data if part.has_data else None, part.metadata]))
     return await asyncio.to_thread(scan, subject) if weight > _THREAD_WEIGHT else scan(subject)
 
 
-def _weight_of(data: Any) -> int:
-    """Each value is scanned by itself, so its size counts for more than a text's."""
-    return 20 * len(Part(data=data).to_json())
+def _metadata_of(event: Event) -> list[Metadata | None]:
+    return [event.metadata, *[carrier.metadata for carrier in carriers_of(event) if carrier is not event]]
 
 
 def _parts_of(event: Event) -> list[Part]:

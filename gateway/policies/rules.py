@@ -22,8 +22,9 @@ class LocalPolicy(NamedTuple):
 
 
 class Rules:
-    def __init__(self, policies: Mapping[str, PolicySettings], agent: str, phase: Phase) -> None:
-        self.agent, self.phase = agent, phase
+    def __init__(self, policies: Mapping[str, PolicySettings], agent: str, phase: Phase, salt: bytes) -> None:
+        """`salt` keeps a match from being guessed from the hash that replaces an id."""
+        self.agent, self.phase, self.salt = agent, phase, salt
         self.local = [LocalPolicy(name, each, _detectors(each)) for name, each in policies.items() if not each.url]
         self.remote = {name: each for name, each in policies.items() if each.url}
         self.detectors = [detector for rule in self.local for detector in rule.detectors]

@@ -1,14 +1,17 @@
 """Applies detectors and patterns to the protocol's objects. It does no I/O."""
 
+import hmac
+import sys
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 from a2a_wire.types import Artifact, Message, Metadata, Part, Role, SendRequest, Task
 from gateway.answer import is_thinking
-from gateway.delegation.extension import KEY
+from gateway.delegation.extension import KEY, without_ours
 from gateway.machine.records import PolicyDecision
 from gateway.policies.rules import Rules
 from gateway.policies.texts import read_text, to_bytes, to_text, with_text
@@ -18,8 +21,8 @@ Carrier = TypeVar("Carrier", bound=Message | Artifact)
 
 _UNREADABLE = "a file that cannot be read"
 _REMEMBERED_BYTES = 4096
-_OUR_PROSE = frozenset({"reason", "stopCondition", "stop_condition", "summary"})
-"""The values under `metadata.waybill` that are passed on. The others are for the gateway, such as its own token."""
+_OUR_PROSE = frozenset({"reason", "stopCondition", "stop_condition", "summary", "to", "fallback"})
+"""The values under `metadata.waybill` that are passed on or quoted. The others are the gateway's, as its token is."""
 
 
 class Cut(NamedTuple):
@@ -36,7 +39,7 @@ class Scan:
         self.rules = rules
         self._cutting = ("redact", "deny") if can_hold else ("redact", "deny", "hold")
         self._own_files = own_files
-        self._last_clean = b""
+        self._last_clean, self._last_clean_id = b"", ""
         self._found: defaultdict[str, set[str]] = defaultdict(set)
 
     def take_decisions(self) -> list[PolicyDecision]:
@@ -67,7 +70,7 @@ class Scan:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, dict):
-            return {self.text(key): self.value(each) for key, each in value.items()}
+            return without_clashes([(self.text(key), self.value(each)) for key, each in value.items()])
         if isinstance(value, list):
             return [self.value(each) for each in value]
         if type(value) is int or (type(value) is float and value.is_integer()):  # Over gRPC, every number is a double.
@@ -75,10 +78,23 @@ class Scan:
         return value
 
     def metadata(self, metadata: Metadata | None) -> Metadata | None:
-        return metadata and {
-            key if key == KEY else self.text(key): self._ours(value) if key == KEY else self.value(value)
-            for key, value in metadata.items()
-        }
+        if not metadata:
+            return metadata
+        scanned: Metadata = self.value(without_ours(metadata) or {})
+        return scanned | {KEY: self._ours(metadata[KEY])} if KEY in metadata else scanned
+
+    def _id(self, given: str) -> str:
+        """One that matches becomes a hash, so that two stay apart. Ids match by chance, so this is no decision."""
+        if given == self._last_clean_id or is_uuid(given):
+            return given
+        if self.rules.may_match(to_bytes(given)) and Scan(self.rules, can_hold=False).text(given) != given:
+            return f"redacted-{hmac.digest(self.rules.salt, to_bytes(given), 'sha256').hex()[:24]}"
+        self._last_clean_id = given
+        return given
+
+    def _url(self, url: str) -> str:
+        plain = unquote(url := self.text(url))
+        return url if plain == url or (cut := self.text(plain)) == plain else cut
 
     def _ours(self, notes: Any) -> Any:
         if not isinstance(notes, dict):
@@ -92,8 +108,8 @@ class Scan:
 
     def request(self, request: SendRequest) -> SendRequest:
         (message,), options = self.chunks([request.message]), request.configuration
-        if not is_uuid(message.message_id):
-            message = message.replace(message_id=self.text(message.message_id))
+        if message.reference_task_ids:
+            message = message.replace(reference_task_ids=tuple(map(self._id, message.reference_task_ids)))
         if modes := options.accepted_output_modes:
             options = options.replace(accepted_output_modes=tuple(map(self.text, modes)))
         return request.replace(message=message, configuration=options, metadata=self.metadata(request.metadata))
@@ -117,7 +133,7 @@ class Scan:
     def chunks(self, chunks: Sequence[Carrier]) -> list[Carrier]:
         """Messages or artifacts whose text runs on from each part to the next."""
         if len(chunks) == 1 and (text := _only_text(chunks[0])) is not None and not self._may_match(text):
-            return [chunks[0]]
+            return [self._with_id(chunks[0])]
         parts = iter(self.parts([part for chunk in chunks for part in chunk.parts]))
         return [self._carrier(chunk, list(islice(parts, len(chunk.parts)))) for chunk in chunks]
 
@@ -134,14 +150,14 @@ class Scan:
                         cuts[index].append(Cut(start - offset, min(end, ends[index]) - offset, mark))
         return [self._part(*each) for each in zip(parts, texts, cuts, strict=True)]
 
-    def settled(self, chunks: Sequence[Sequence[Part]]) -> int:
-        """How many of the first chunks can be passed on, because no later text can change what matches in them."""
+    def settled(self, chunks: Sequence[Sequence[Part]], most: int = sys.maxsize) -> int:
+        """How many of the first chunks, up to `most`, can go: no later text can change what matches in them."""
         texts = [b"".join(filter(None, map(read_text, parts))) for parts in chunks]
         text, detectors = b"".join(texts), self.rules.detectors
         if not (text and detectors):
             return len(chunks)
         ends = list(accumulate(map(len, texts)))
-        count = bisect_right(ends, self.rules.settled(text))
+        count = min(most, bisect_right(ends, self.rules.settled(text)))
         if count and self._may_match(text):
             for start, end in sorted((span for each in detectors for span in each.spans(text)), reverse=True):
                 if count and start < ends[count - 1] and (end > ends[count - 1] or end == len(text)):
@@ -158,7 +174,12 @@ class Scan:
             changes["extensions"] = tuple(map(self.text, carrier.extensions))
         if isinstance(carrier, Artifact):
             changes |= {"name": self.text(carrier.name), "description": self.text(carrier.description)}
-        return carrier.replace(**changes)  # type: ignore[return-value]
+        return self._with_id(carrier.replace(**changes))  # type: ignore[return-value]
+
+    def _with_id(self, carrier: Carrier) -> Carrier:
+        field = "artifact_id" if isinstance(carrier, Artifact) else "message_id"
+        given = getattr(carrier, field)
+        return carrier if (safe := self._id(given)) is given else carrier.replace(**{field: safe})  # type: ignore[return-value]
 
     def _part(self, part: Part, text: bytes | None, cuts: list[Cut]) -> Part:
         is_unread = text is None or part.url in self._own_files
@@ -169,7 +190,7 @@ class Scan:
         elif part.has_data:
             part = part.replace(data=self.value(part.data))
         elif part.url and not is_unread:
-            part = part.replace(url=self.text(part.url))
+            part = part.replace(url=self._url(part.url))
         if part.metadata or part.filename or part.media_type:
             filename, media_type = self.text(part.filename), self.text(part.media_type)
             part = part.replace(metadata=self.metadata(part.metadata), filename=filename, media_type=media_type)
@@ -212,6 +233,18 @@ def runs_of(carriers: Iterable[Carrier]) -> dict[Hashable, list[Carrier]]:
     for carrier in carriers:
         runs.setdefault(run_key(carrier), []).append(carrier)
     return runs
+
+
+def without_clashes(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A key that comes again is numbered, so that no value is lost."""
+    if len(plain := dict(items)) == len(items):
+        return plain
+    seen: Counter[str] = Counter()
+    numbered = {}
+    for key, value in items:
+        seen[key] += 1
+        numbered[key if seen[key] == 1 else f"{key} ({seen[key]})"] = value
+    return numbered
 
 
 def _only_text(carrier: Message | Artifact) -> bytes | None:

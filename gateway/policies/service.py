@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 class Policies:
     """The modules that scan, and RE2 with them, are imported once a policy is set."""
 
-    def __init__(self, outbound: Outbound) -> None:
+    def __init__(self, outbound: Outbound, salt: bytes) -> None:
+        self._salt = salt
         self._outbound = outbound
         self._http = outbound.client()
         self._rules: dict[tuple[str, Phase], Rules | None] = {}
@@ -35,7 +36,7 @@ class Policies:
             from gateway.policies.rules import Rules
 
             covering = {name: policy for name, policy in self.settings.items() if policy.covers(agent_name, phase)}
-            self._rules[agent_name, phase] = Rules(covering, agent_name, phase) if covering else None
+            self._rules[agent_name, phase] = Rules(covering, agent_name, phase, self._salt) if covering else None
         return self._rules[agent_name, phase]
 
     def screens_results(self, agent_name: str) -> bool:
@@ -47,15 +48,3 @@ class Policies:
         from gateway.policies.inspection import Inspection
 
         return Inspection(rules, self._http, caller, task_id)
-
-    def redact(self, agent_name: str, phase: Phase, text: str) -> str:
-        """The text without what the agent's detectors and patterns would redact, deny or hold.
-
-        It is for a copy of content that is whole, since a match may be split over a stream's frames.
-        No `url` is asked, and no decision is recorded.
-        """
-        if (rules := self.rules(agent_name, phase)) is None:
-            return text
-        from gateway.policies.scan import Scan
-
-        return Scan(rules, can_hold=False).text(text)

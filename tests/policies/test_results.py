@@ -106,3 +106,27 @@ def test_a_relayed_file_is_read_as_it_is_downloaded(gateway, scripted_agent, und
     response = gateway.request("GET", done["artifacts"][0]["parts"][0]["url"], headers={"Range": "bytes=4-"})
     assert (response.status_code, response.text == CUT_CARD) == (served, served == 200)
     assert decisions(gateway, done) == [("result", policy)]
+
+
+def test_an_agents_ids_and_the_name_that_it_hands_off_to_are_read(gateway, scripted_agent, under):
+    card = new_card()
+    closing = {"state": "TASK_STATE_COMPLETED", **message("Done.", f"m-{card}")}
+    handoff = status("completed", status=closing, metadata={"waybill": {"handoff": {"to": card}}})
+    scripted_agent.on(STREAM, task("working"), chunk("Here, ", artifact_id=f"statement-{card}"), handoff)
+    assert text_of(gateway.send(under("redact"), "Go.", referenceTaskIds=[card])) == "Here, "
+    assert not is_stored(gateway, card)
+
+
+def test_what_a_person_writes_to_the_caller_is_a_result(gateway, scripted_agent, under):
+    card, key = new_card(), gateway.key()
+    scripted_agent.on(STREAM, task("input-required", "Who?")).on("CancelTask", task("canceled"))
+    redacted, denied = (gateway.send(under(policy), "Go.", key=key) for policy in ("redact", "deny"))
+    for each in redacted, denied:
+        gateway.api("POST", f"/tasks/{each['id']}/take-over")
+    assert gateway.api("POST", f"/tasks/{redacted['id']}/finish", {"text": card})["answer"]["text"] == CUT_CARD
+    assert gateway.request("POST", f"/api/v1/tasks/{denied['id']}/finish", json={"text": card}).status_code == 403
+    assert gateway.api("POST", f"/tasks/{denied['id']}/finish", {"text": "No."})["answer"]["text"] == "No."
+    assert decisions(gateway, redacted) + decisions(gateway, denied) == [("result", "redact"), ("result", "deny")]
+    held = gateway.send(under("redact", approval=True), "Go.", key=key)
+    assert CUT_CARD in json.dumps(gateway.api("POST", f"/tasks/{held['id']}/deny", {"reason": card}))
+    assert not is_stored(gateway, card)

@@ -21,6 +21,10 @@ PLANTED = [
     ("card_number", "5555555555554444"),
     ("card_number", "3782-822463-10005"),
     ("card_number", CARD.replace(" ", "\N{NO-BREAK SPACE}")),
+    *(("card_number", CARD.replace(" ", gap)) for gap in (".", " - ", "_", "%20")),
+    ("card_number", "4111 1111\r\n1111 1111"),
+    ("card_number", "41111111 11111111"),
+    ("card_number", CARD.translate({ord("0") + digit: ord("\N{FULLWIDTH DIGIT ZERO}") + digit for digit in range(10)})),
     ("iban", "DE89 3704 0044 0532 0130 00"),
     ("iban", "gb82west12345698765432"),
     ("email", "zoë.o+tag@mail.example.com"),
@@ -34,7 +38,7 @@ PLANTED = [
 
 def scan(**settings):
     settings = settings or {"detect": ["secret", "email", "card_number", "iban"], "patterns": ["EMP-[0-9]{6}"]}
-    return Scan(Rules({"p": PolicySettings(**settings)}, "a", "result"))
+    return Scan(Rules({"p": PolicySettings(**settings)}, "a", "result", b"salt"))
 
 
 def said(text, number=0):
@@ -58,6 +62,7 @@ DONE = status(state=TaskState.COMPLETED)
 WAYS = {
     "appended": lambda text, number: chunk(text, append=number > 0),
     "fresh-ids": lambda text, number: chunk(text, f"a{number}", "answer", last_chunk=True),
+    "fresh-appends": lambda text, number: chunk(text, f"a{number}", "answer", append=True, last_chunk=True),
     "nameless": lambda text, number: chunk(text, f"a{number}"),
     "statuses": lambda text, number: status(said(text, number)),
     "messages": lambda text, number: said(text),
@@ -78,6 +83,10 @@ def test_a_match_is_cut_and_the_decision_does_not_quote_it(name, planted):
         "DE88 3704 0044 0532 0130 00",
         "1700000000000004",
         "0.4111111111111111",
+        "4111.1111 1111.1111",
+        "41111111.11111111",
+        "4111\n1111\n1111\n1111",
+        "EAN 4006381333023",
         "77a84fa0-1ef3-4111-1111-11111111e3d2",
         "d41d8cd94111111111111111ecf8427e",
         "4 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1",
@@ -92,6 +101,39 @@ def test_what_fails_its_checksum_or_only_looks_alike_is_left(text):
 
 def test_a_card_number_is_found_beside_other_numbers():
     assert scan().text(f"2024 {CARD} 12 27") == "2024 [redacted: card_number] 12 27"
+    assert scan().text(f"1.{CARD}") == "1.[redacted: card_number]"
+
+
+@pytest.mark.parametrize(
+    ("given", "left"),
+    [
+        ("pay%204111111111111111", "pay%20[redacted: card_number]"),
+        ("ann%40example.com", "[redacted: email]"),
+        ("EMP%2D123456", "[redacted: pattern 1]"),
+        ("a%20b", "a%20b"),
+    ],
+)
+def test_a_url_is_read_as_its_server_would(given, left):
+    assert scan().parts([Part(url=f"https://a.test/?q={given}")]) == [Part(url=f"https://a.test/?q={left}")]
+
+
+@pytest.mark.parametrize("content", [f";base64,{base64.b64encode(CARD.encode()).decode()}", f",{CARD}"])
+def test_a_data_url_is_read_as_a_file(content):
+    (part,) = scan().parts([Part(url=f"data:text/csv{content}")])
+    assert (part.url, part.media_type, base64.b64decode(part.raw)) == (None, "text/csv", b"[redacted: card_number]")
+
+
+def test_keys_and_ids_that_match_stay_apart():
+    assert scan().value({"a@example.com": 1, "b@example.com": 2}) == {
+        "[redacted: email]": 1,
+        "[redacted: email] (2)": 2,
+    }
+    given = ["<1@example.com>", "<2@example.com>", "<1@example.com>"]
+    messages = [scan().chunks([said("Hi").replace(message_id=each)])[0].message_id for each in given]
+    artifacts = [scan().chunks([chunk("Hi", each, "name").artifact])[0].artifact_id for each in given]
+    assert messages == artifacts
+    assert messages[0] == messages[2] != messages[1]
+    assert "example" not in "".join(messages)
 
 
 def test_keys_and_numbers_of_data_are_read():
@@ -138,19 +180,45 @@ def test_a_chunk_waits_only_while_it_may_end_in_half_a_match():
     assert text_in(stream.add(DONE)) == "Thinking"
 
 
-def test_two_artifacts_that_are_written_side_by_side_are_read_apart():
+@pytest.mark.parametrize(
+    "opening",
+    [
+        [chunk("x ", "a"), chunk("y ", "b"), chunk(CARD[:9], "a", append=True), chunk("z", "b", append=True)],
+        [chunk("x ", "a"), chunk(CARD[:9], "a", append=True), chunk("y ", "b")],
+        [chunk(f"x {CARD[:9]}", "a"), chunk("y ", "b"), chunk("z ", "c")],
+        [Task(id="t", status=status().status, artifacts=[chunk(f"x {CARD[:9]}").artifact, chunk("y ", "b").artifact])],
+    ],
+)
+def test_artifacts_that_are_written_side_by_side_are_read_apart(opening):
     stream = StreamScan(scan(detect=["card_number"]))
-    events = [chunk("x ", "a"), chunk("y ", "b")]
-    events += [chunk(text, name, append=True) for name, text in [("a", CARD[:9]), ("b", "z"), ("a", CARD[9:])]]
-    passed = [each for event in [*events, DONE] for each in stream.add(event)][:-1]
-    assert text_in(each for each in passed if each.artifact.artifact_id == "a") == "x [redacted: card_number]"
+    passed = [each for event in [*opening, chunk(CARD[9:], "a", append=True), DONE] for each in stream.add(event)]
+    written = [each for event in passed for each in carriers_of(event) if each.artifact_id == "a"]
+    assert "".join(part.text for each in written for part in each.parts) == "x [redacted: card_number]"
+
+
+def test_an_artifact_that_waits_keeps_its_place():
+    stream, title, body = StreamScan(scan(detect=["email"])), chunk("Title", "a", "title"), chunk("Body, ", "b", "body")
+    assert [each for event in (title, body, DONE) for each in stream.add(event)] == [
+        chunk("", "a", "title"),
+        body,
+        title,
+        DONE,
+    ]
+    snapshot = Task(id="t", status=status().status, artifacts=[title.artifact, body.artifact])
+    assert text_in(StreamScan(scan(detect=["email"])).add(snapshot)) == ""
+
+
+def test_a_long_key_is_cut_whole_from_a_stream_of_small_chunks():
+    stream, text = StreamScan(scan(detect=["secret"])), KEY.replace("CAQEA", "QUJD" * 800)
+    events = [*(chunk(each, append=True) for each in text), DONE]
+    assert text_in(each for event in events for each in stream.add(event)) == "[redacted: secret]"
 
 
 def test_half_a_match_at_the_end_of_a_snapshot_waits_for_the_stream_that_follows():
     stream, parts = StreamScan(scan(detect=["card_number"])), [Part(text="It is "), Part(text=CARD[:14])]
     snapshot = Task(id="t", status=status(said(CARD[:9])).status, artifacts=[Artifact(artifact_id="a", parts=parts)])
     assert text_in(stream.add(snapshot)) == "It is "
-    assert text_in(stream.add(chunk(CARD[14:] + ".", append=True))) == "[redacted: card_number]."
+    assert text_in(stream.add(chunk(CARD[14:] + ",", append=True))) == "[redacted: card_number],"
     assert text_in(stream.add(status(said(CARD[9:] + "!", 1)))) == "[redacted: card_number]!"
 
 

@@ -61,7 +61,7 @@ def test_nor_one_in_a_follow_up_an_admins_answer_or_a_cancel(gateway, scripted_a
     assert (sent_text(scripted_agent), is_stored(gateway, card)) == (CUT_CARD, False)
     gateway.call(name, "CancelTask", {"id": asked["id"], "metadata": {"why": card}}, key=key)
     assert scripted_agent.calls("CancelTask")
-    assert not reached(scripted_agent, card)
+    assert not (reached(scripted_agent, card) or is_stored(gateway, card))
 
 
 def test_a_decision_is_in_the_task_and_the_audit_log_and_a_repeat_joins(gateway, scripted_agent, under):
@@ -158,11 +158,13 @@ def test_a_fallback_whose_policy_denies_ends_the_task_and_one_that_holds_waits(g
 def test_an_upload_goes_by_its_link_if_clean_and_else_as_a_redacted_copy(gateway, scripted_agent, under):
     card, name = new_card(), under("redact")
     scripted_agent.on(STREAM, ASKS)
+    path = f"/api/v1/files?name={card}.csv"
     contents = [b"clean", f"id,{card}".encode(), b"\0" + card.encode()]
-    parts = [{"url": gateway.request("POST", "/api/v1/files", content=each).json()["url"]} for each in contents]
+    parts = [{"url": gateway.request("POST", path, content=each).json()["url"]} for each in contents]
     gateway.send(name, "", parts=parts)
     clean, redacted, unread = scripted_agent.calls(STREAM)[0].params["message"]["parts"]
-    assert gateway.http.get(clean["url"]).content == b"clean"
+    download = gateway.http.get(clean["url"])
+    assert (download.content, download.headers["content-disposition"]) == (b"clean", "attachment")
     assert base64.b64decode(redacted["raw"]).decode() == f"id,{CUT_CARD}"
     assert unread == {"text": "[redacted: a file that cannot be read]"}
     missing = user_message("", parts=[{"url": f"{gateway.url}/api/v1/files/{'0' * 40}"}])

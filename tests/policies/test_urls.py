@@ -10,8 +10,8 @@ import pytest
 
 from tests.policies.planting import STREAM, decisions, is_stored, new_card, reason_of, sent_text
 from tests.support.programs import ROOT, missing
-from tests.support.scripted_agent import CUT, Error, Head, Hold, ScriptedAgent, task
-from tests.support.server import state_of, text_of
+from tests.support.scripted_agent import CUT, Error, Head, Hold, ScriptedAgent, chunk, status, task
+from tests.support.server import state_of, text_of, user_message
 from tests.support.waiting import wait_for
 
 DECIDE = "POST /decide"
@@ -76,6 +76,12 @@ def test_opa_allows_denies_rewrites_and_holds(opa, gateway, scripted_agent, unde
     gateway.wait_for_state(name, held["id"], "completed")
     assert sent_text(scripted_agent) == "Sign the contract."
 
+    with ScriptedAgent() as streaming:
+        tokens = [chunk(text, append=number > 0) for number, text in enumerate(["Her s", "al", "ary is ", card])]
+        streaming.on(STREAM, task("working"), *tokens, status("completed")).on("CancelTask", task("canceled"))
+        stopped = gateway.send(gateway.register(streaming, "opa-streaming"), "Hello.")
+    assert (state_of(stopped), reason_of(stopped), text_of(stopped)) == ("failed", "policy", "Her sal")
+
 
 def test_the_url_is_told_who_sends_what_to_whom(decider, gateway, scripted_agent, under):
     decider.on(DECIDE, ALLOW)
@@ -85,8 +91,10 @@ def test_the_url_is_told_who_sends_what_to_whom(decider, gateway, scripted_agent
     done = gateway.send(name, "Hello.", key=gateway.key("ann", workspace="finance"), metadata={"team": "red"})
     about = {"phase": "send", "caller": "ann", "workspace": "finance", "agent": name, "taskId": done["id"]}
     assert decider.calls(DECIDE)[0].json == {
-        "input": about | {"parts": [{"text": "Hello."}], "metadata": {"team": "red"}}
+        "input": about | {"before": "", "parts": [{"text": "Hello."}], "metadata": {"team": "red"}}
     }
+    gateway.call(name, "SendMessage", {"message": user_message("Hi.", metadata={"a": 2}), "metadata": {"a": 1}})
+    assert decider.calls(DECIDE)[1].json["input"]["metadata"] == {"a": 1, "a (2)": 2}
 
 
 @pytest.mark.parametrize(
