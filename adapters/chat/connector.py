@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from a2a_wire.agent import Call
-from a2a_wire.errors import LinkBroken, LinkError, NotDelivered
+from a2a_wire.errors import InvalidParams, LinkBroken, LinkError, NotDelivered
 from a2a_wire.types import Message, Part, TaskState
 from adapters.chat.chunks import ChatChunk
 from adapters.chat.endpoint import ChatEndpoint, RequestRefused, chunks_of
@@ -83,8 +83,9 @@ class ChatConnector(ForwardingConnector):
             try:
                 download = await self._open_link(part.url) if part.url else None
                 content = await download.read(room) if download else None
-            except Problem as problem:
-                raise NotDelivered(f"A file of the message cannot be read. {problem.detail}") from None
+            except Problem as problem:  # A caller's bad link must not count as the endpoint being down.
+                failure = NotDelivered if problem.status == 503 else InvalidParams
+                raise failure(f"A file of the message cannot be read. {problem.detail}") from None
             if download and content is not None:
                 room -= len(content)
                 kind = part.media_type or download.headers.get("content-type", "").removesuffix(_UNKNOWN_TYPE)

@@ -128,6 +128,15 @@ def test_a_chat_clients_uploads_go_by_content_and_its_picture_by_any_address(ser
     ]
 
 
+def test_a_link_that_has_expired_is_its_callers_fault(server, llm):
+    name, upload = register(server, llm, approval=True), server.request("POST", "/api/v1/files", content=b"a").json()
+    held = server.send(name, "", parts=[{"url": upload["url"], "filename": "a.txt"}])["id"]
+    parts = server.api("GET", f"/tasks/{held}")["pending"]["parts"]
+    server.api("POST", f"/tasks/{held}/deny")
+    reply = server.rpc(register(server, llm), "SendMessage", {"message": user_message("", parts=parts)})
+    assert (error_of(reply), "has expired" in reply["error"]["message"]) == ("INVALID_PARAMS", True)
+
+
 def test_a_chat_clients_conversation_keeps_to_its_workspace_and_its_policies(start_server, llm):
     config = 'encrypt_content = true\n[workspaces.finance]\n[policies.mail]\ndetect = ["email"]\naction = "redact"'
     server = start_server(config=config)
