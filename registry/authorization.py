@@ -59,7 +59,7 @@ class Authorizer:
     def is_listed(self, agent: AgentRecord) -> bool:
         """An unlisted agent exists only for those who manage it."""
         if self._require_conformance and agent.publisher:
-            return agent.conformance is not None and agent.conformance.passed
+            return agent.conformance is not None and agent.conformance.verdict == "pass"
         return True
 
     def warning_of_owner(self, agent: AgentRecord) -> str | None:

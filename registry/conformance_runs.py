@@ -132,6 +132,7 @@ class ConformanceRuns:
                 failed=result.failed,
                 read_only=request.read_only,
                 partial=result.partial,
+                always_partial=result.partial and (request.fresh or verdict is None or verdict.always_partial),
                 version=record.version,
                 ran_at=started_at,
             )

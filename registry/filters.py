@@ -19,7 +19,7 @@ class AgentFilters(ApiModel):
     """Any part of the organisation's name."""
     health: HealthState | None = None
     signature: SignatureStatusName | None = None
-    conformance: Literal["pass", "fail", "untested"] | None = None
+    conformance: Literal["pass", "partial", "fail", "untested"] | None = None
     visibility: Visibility | None = None
     catalog: Line | None = None
     held: bool | None = None
@@ -67,4 +67,4 @@ def _capabilities(card: AgentCard) -> list[str]:
 
 
 def _conformance(record: AgentRecord) -> str:
-    return "untested" if record.conformance is None else "pass" if record.conformance.passed else "fail"
+    return "untested" if record.conformance is None else record.conformance.verdict

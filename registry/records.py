@@ -110,9 +110,15 @@ class ConformanceResult(FrozenModel):
     """No message was sent, so most checks were skipped."""
     partial: bool = False
     """The run left checks out. Results from before this field have only `read_only`."""
+    always_partial: bool = False
+    """So did each run before it. False in results from before this field, so that an upgrade unlists no agent."""
     version: int
     """The version of the card that was serving."""
     ran_at: int
+
+    @property
+    def verdict(self) -> Literal["pass", "partial", "fail"]:
+        return "fail" if not self.passed else "partial" if self.always_partial else "pass"
 
 
 class AgentRecord(FrozenModel):

@@ -95,8 +95,13 @@ def test_a_publishers_agent_can_be_kept_unlisted_until_it_passes(start_server, s
     assert names(strict, key=publisher) == ["new"]
     assert refusal(strict, "POST", "/agents/new/conformance", key=publisher)[0] == 403
 
-    assert run(strict, "new")["state"] == "pass"
-    assert shown_to_others() == (True, True, True)
+    def after_run(**options):
+        assert strict.api("POST", "/agents/new/conformance", options)["state"] == "pass"
+        found = [each for each in ("pass", "partial") if strict.api("GET", f"/agents?conformance={each}")["agents"]]
+        return found, shown_to_others()
+
+    assert after_run(readOnly=True) == (["partial"], (False, False, False))
+    assert after_run() == after_run(readOnly=True) == (["pass"], (True, True, True))
 
     strict.api("PATCH", "/agents/new", {"url": scripted_agent.url}, key=publisher)
     assert shown_to_others() == (False, False, False)
