@@ -14,6 +14,7 @@ from a2a_wire.types import ArtifactUpdate, Event, Message, Part, Task, TaskState
 from a2a_wire.v1 import read_event
 from gateway.rules.file_urls import own_path
 from waybill.client import GatewayClient, Refused, segment
+from waybill.terminal import one_line
 
 _LARGEST_FILE: Final = 64 * 1024 * 1024
 
@@ -69,7 +70,7 @@ def load_recording(client: GatewayClient, task_id: str) -> Recording:
 
 
 def is_out_of_reach(client: GatewayClient, part: Part) -> bool:
-    """Whether it is one of the gateway's files that this key cannot open. Such a file opens for its owner alone."""
+    """Whether it is one of the gateway's files that this key cannot open."""
     if path := _path_at_gateway(part):
         try:
             with client.open("GET", path):
@@ -90,6 +91,17 @@ def with_file_inline(client: GatewayClient, part: Part) -> Part:
                     return part
             return part.replace(url=None, raw=base64.b64encode(content).decode())
     return part
+
+
+def with_file_copied(client: GatewayClient, part: Part) -> Part:
+    """Uploads one of the gateway's files again under this key, since a message may name only its sender's files."""
+    if not (path := _path_at_gateway(part)):
+        return part
+    with client.open("GET", path) as file:
+        headers = {name: file.headers[name] for name in ("content-type", "content-length") if name in file.headers}
+        query = {"name": one_line(part.filename)}
+        copy = client.request("POST", "/api/v1/files", content=file.iter_bytes(), query=query, headers=headers)
+    return part.replace(url=copy["url"])
 
 
 def is_at_gateway(part: Part) -> bool:

@@ -8,17 +8,25 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
-from a2a_wire.types import Message, Part, Role, Task, TaskState
+from a2a_wire.types import Message, Part, Role, Task
 from gateway.answer import answer_of, content_of, read_status
 from gateway.delegation.extension import KEY, without_ours
 from waybill.client import GatewayClient, Refused, segment
-from waybill.recordings import Recording, is_at_gateway, is_out_of_reach, load_recording, with_file_inline
+from waybill.recordings import (
+    Recording,
+    is_at_gateway,
+    is_out_of_reach,
+    load_recording,
+    with_file_copied,
+    with_file_inline,
+)
 from waybill.terminal import Failure
 
 REPLAY_OF: Final = "A replay of task"
 """The start of a new task's `reason`."""
 
 _AT_WORK: Final = ("submitted", "working")
+_ASKING: Final = ("input-required", "auth-required")
 _LONGEST_WAIT: Final = 30
 
 
@@ -70,7 +78,7 @@ def why_not_replayable(client: GatewayClient, view: dict[str, Any]) -> str:
     if not (said := _callers_messages(Task.model_validate(view["task"]))):
         return "it has no message to send again"
     if any(is_out_of_reach(client, part) for message in said for part in message.parts):
-        return "it was sent a file that is gone, or that only its own caller's key opens"
+        return "it was sent a file that is gone"
     return ""
 
 
@@ -79,6 +87,7 @@ class Replayer:
 
     def __init__(self, client: GatewayClient, agent: str, backend: str, seconds: float) -> None:
         self._client = replace(client, read_timeout=max(client.read_timeout, seconds))
+        self._caller = client.get("/api/v1/me")["name"]
         self._agent = agent
         self._backend = backend
         self._seconds = seconds
@@ -88,20 +97,26 @@ class Replayer:
     def replay(self, task_id: str) -> Comparison:
         """A new task that is left unfinished is canceled, whatever happens."""
         original = load_recording(self._client, task_id)
-        first, *later = _callers_messages(original.task)
+        first, *later = self._messages_of(original)
         context_id = self._contexts.setdefault(f"{original.view['caller']} {original.task.context_id}", _new_id())
         notes = {"reason": f"{REPLAY_OF} {task_id}."} | ({"backend": self._backend} if self._backend else {})
         deadline = time.monotonic() + self._seconds
         new_id = self._send(first, context_id, "", notes)
         view = None
         try:
-            while (view := self._wait(new_id, deadline))["state"] == TaskState.INPUT_REQUIRED.word and later:
+            while (view := self._wait(new_id, deadline))["state"] in _ASKING and later:
                 self._send(later.pop(0), context_id, new_id, {})
             return self._compare(original, load_recording(self._client, new_id), len(later))
         finally:
             if not (view and view["endedAt"]):
                 with contextlib.suppress(Failure):
                     self._client.post(f"/api/v1/tasks/{new_id}/cancel")
+
+    def _messages_of(self, original: Recording) -> list[Message]:
+        messages = _callers_messages(original.task)
+        if original.view["caller"] == self._caller:
+            return messages
+        return [each.replace(parts=[with_file_copied(self._client, part) for part in each.parts]) for each in messages]
 
     def _send(self, message: Message, context_id: str, task_id: str, notes: dict[str, str]) -> str:
         """Gives the task's id. The agent's old task ids mean nothing to the new one, so references are dropped."""

@@ -48,13 +48,14 @@ def test_a_replay_against_a_changed_agent_shows_the_change(server, waybill, scri
     assert "No task that can be replayed" in waybill("tasks", "replay", "--from", new, "--agent", old, "-y").stderr
 
 
-def test_answers_are_sent_again_when_the_new_task_asks(server, waybill, sdk_agent):
+@pytest.mark.parametrize(("text", "answer"), [("ask", "You chose red"), ("auth", "authorized")])
+def test_answers_are_sent_again_when_the_new_task_asks(server, waybill, sdk_agent, text, answer):
     agent, key = server.register(sdk_agent), server.key()
-    asked = server.send(agent, "ask", key=key)
+    asked = server.send(agent, text, key=key)
     server.send(agent, "red", taskId=asked["id"], key=key)
     replayed = waybill("tasks", "replay", asked["id"], "--agent", agent, "-y", "--json")
     (row,) = json.loads(replayed.stdout)["replays"]
-    assert (replayed.exit_code, row["differences"], row["after"]["answer"]) == (0, [], "You chose red")
+    assert (replayed.exit_code, row["differences"], row["after"]["answer"]) == (0, [], answer)
     assert row["after"]["id"] != asked["id"]
 
 
@@ -101,10 +102,18 @@ def test_a_replay_reaches_a_backend_that_has_no_weight(server, waybill, scripted
     assert "admins and the agent's publisher" in server.rpc(agent, "SendMessage", chosen, key=key)["error"]["message"]
 
 
-def test_a_task_with_another_callers_upload_is_not_sent(server, waybill, scripted_agent):
-    agent, key = server.register(answering(scripted_agent, "Read")), server.key()
-    upload = server.request("POST", "/api/v1/files?name=a.txt", content=b"hello", key=key).json()["url"]
-    original = server.send(agent, "", parts=[{"url": upload}], key=key)
-    refused = waybill("tasks", "replay", original["id"], "--agent", agent, "-y")
-    assert (refused.exit_code, len(sent_to(scripted_agent))) == (2, 1)
-    assert "only its own caller's key opens" in refused.stderr
+def test_another_callers_upload_is_sent_again(server, waybill, scripted_agent):
+    downloads = []
+
+    def reading(request):
+        downloads.append(server.http.get(request.params["message"]["parts"][0]["url"]))
+        return [task("completed", artifact="Read")]
+
+    agent, key = server.register(scripted_agent.on(SEND, reading)), server.key()
+    csv = {"Content-Type": "text/csv"}
+    upload = server.request("POST", "/api/v1/files?name=a.csv", content=b"1,2", headers=csv, key=key).json()["url"]
+    original = server.send(agent, "", parts=[{"url": upload, "filename": "a.csv"}], key=key)
+    replayed = waybill("tasks", "replay", original["id"], "--agent", agent, "-y")
+    assert replayed.exit_code == 0, replayed.stderr
+    first, again = ((it.content, it.headers["content-type"], it.headers["content-disposition"]) for it in downloads)
+    assert (again, again[0]) == (first, b"1,2")
