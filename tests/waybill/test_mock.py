@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import json
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import httpx2
 import pytest
@@ -11,7 +13,9 @@ from a2a.utils.errors import A2AError
 
 from a2a_wire.agent import Call
 from a2a_wire.errors import LinkBroken, Unavailable
-from a2a_wire.types import Message, Part, Role
+from a2a_wire.lifecycle import RESTING
+from a2a_wire.types import ArtifactUpdate, Message, Part, Role, Task
+from a2a_wire.v1 import read_event
 from agent_cards.model import AgentInterface
 from tests.support.loopback import Served, free_port
 from tests.support.programs import ROOT
@@ -23,8 +27,10 @@ from tests.support.wire import each_dialect, open_clients, saying
 from waybill.demo.prices import price_server
 from waybill.demo.suppliers import supplier_app
 from waybill.mock.agent import MockTasks
-from waybill.mock.script import read_script
+from waybill.mock.recorded import script_of
+from waybill.mock.script import Script, read_script
 from waybill.mock.server import serve_mock
+from waybill.recordings import RecordedEvent, Recording
 from waybill.terminal import Failure
 
 EXAMPLE = ROOT / "examples/mock/supplier.toml"
@@ -160,6 +166,36 @@ async def test_recordings_keep_nulls_files_usage_failures_and_direct_replies(ser
     assert direct.parts == [Part(text="Hi")]
 
 
+def test_a_quick_stream_keeps_its_time():
+    start, token = datetime(2026, 1, 1, tzinfo=UTC), read_event(json.dumps(chunk("a", append=True)).encode())
+    events = [RecordedEvent(start + timedelta(milliseconds=7 * number), token, []) for number in range(1, 301)]
+    recording = Recording({"createdAt": start.isoformat()}, Task.model_validate(task()["task"]), events)
+    (reply,) = script_of([recording], {}, lambda part: part)["reply"]
+    assert sum(step.get("wait", 0) for step in reply["steps"]) == pytest.approx(2.1, abs=0.02)
+
+
+async def test_only_the_last_chunk_of_an_id_or_a_name_finishes_its_artifact():
+    steps = [{"text": "a", "name": "Quote"}, {"text": "b"}, {"text": "c", "artifact": "more", "name": "Quote"}]
+    tasks = MockTasks(Script.model_validate({"reply": [{"steps": steps}]}), lambda _: None)
+    played = await tasks.take(saying("Hello").message)
+    chunks = [each.event async for each in played.follow(RESTING) if isinstance(each.event, ArtifactUpdate)]
+    assert [(each.artifact.name, each.append, each.last_chunk) for each in chunks] == [
+        ("Quote", False, False),
+        ("Quote", True, False),
+        ("Quote", False, True),
+    ]
+
+
+async def test_a_task_that_was_handed_on_is_mocked_with_the_same_answer(server, waybill, scripted_agent, tmp_path):
+    handoff = {"waybill": {"handoff": {"to": "mocked-second"}}}
+    scripted_agent.on("SendStreamingMessage", task(), chunk("A draft"), status("completed", metadata=handoff))
+    scripted_agent.on("SendStreamingMessage", task(), chunk("The answer"), status("completed"))
+    server.register(scripted_agent, "mocked-second")
+    done = server.send(server.register(scripted_agent), "Hello")
+    assert waybill("mock", "--from-task", done["id"], "--write", tmp_path / "m.toml").exit_code == 0
+    assert [step.text for step in read_script(tmp_path / "m.toml").reply[0].steps if step.text] == ["The answer"]
+
+
 def test_a_script_saved_on_windows_reads_the_same(tmp_path):
     saved = b"\xef\xbb\xbf" + EXAMPLE.read_bytes().replace(b"\n", b"\r\n")
     assert read_script(written(tmp_path, saved)) == read_script(EXAMPLE)
@@ -177,6 +213,9 @@ def test_a_script_saved_on_windows_reads_the_same(tmp_path):
         ('[[reply]]\ntext = "a"\nfail = "b"', "reply 1 has both `fail` and `text`"),
         ('[[reply]]\nwhen = "a"', "reply 1 does nothing"),
         ('[[reply]]\npattern = "*a"\ntext = "a"', "`pattern` is not a regular expression"),
+        ('[[reply]]\npattern = "a{99999999999}"\ntext = "a"', "`pattern` is not a regular expression"),
+        ('[[reply]]\nsteps = [{ when = "a", text = "b" }]', "step 1, `when` belongs to a reply"),
+        ("[[reply]]\ndata = { due = 2026-01-01 }", "reply 1, `data` holds a value that is not JSON"),
         ('[[reply]]\nsteps = [{ fail = "" }, { text = "a" }]', "ends the task in step 1"),
         ('[[reply]]\ntext = "a"\n[[reply]]\nwhen = "b"\ntext = "b"', "no `when` or `pattern` in reply 1"),
         ('[[reply]]\nfile = "gone.pdf"', "gone.pdf, which cannot be read"),

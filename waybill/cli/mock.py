@@ -75,7 +75,7 @@ def _record(task_ids: list[str]) -> dict[str, Any]:
 
     def inline(part: "Part") -> "Part":
         if is_at_gateway(part := with_file_inline(client, part)):
-            warn(f"{part.url} stays a URL: the file is gone, is over 64 MiB, or opens for its task's caller alone.")
+            warn(f"{part.url} stays a URL: the file is gone, or is over 64 MiB.")
         return part
 
     return script_of(recordings, card, inline)

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Final, TypeAlias
 
 from a2a_wire.lifecycle import RESTING, TERMINAL
-from a2a_wire.types import ArtifactUpdate, Message, Metadata, Part, Role, TaskState
-from gateway.answer import is_gateways, is_thinking, starts_anew
+from a2a_wire.types import ArtifactUpdate, Message, Metadata, Part, Role, Task, TaskState
+from gateway.answer import EARLIER_ARTIFACTS, is_gateways, is_thinking, starts_anew
 from gateway.delegation.extension import KEY, without_ours
 from waybill.mock.agent import text_of
 from waybill.mock.script import STATES, Skill
@@ -17,7 +18,7 @@ Inline: TypeAlias = Callable[[Part], Part]
 
 _KEYS: Final = {state: key for key, state in STATES.items()}
 _SHORTEST_WAIT: Final = 0.02
-"""Anything shorter is the time that the gateway took."""
+"""A shorter one is added to the next, so that a quick stream still takes its time."""
 
 
 def script_of(recordings: Sequence[Recording], card: Mapping[str, Any], inline: Inline) -> Table:
@@ -36,18 +37,26 @@ def _steps(recording: Recording, inline: Inline) -> list[Table]:
     if not recording.events:
         return [_wait(recording.view["seconds"]) | _direct_step(recording, inline)]
     steps: list[Table] = []
-    since, artifacts = recording.started_at, set[str]()
+    since, artifacts, handed_on = recording.started_at, set[str](), _earlier_artifacts(recording.task)
     for at, event, history in recording.events:
         assert not isinstance(event, Message)
         if isinstance(event, ArtifactUpdate):
-            found = list(_chunk_steps(event, artifacts, inline))
+            found = [] if event.artifact.artifact_id in handed_on else list(_chunk_steps(event, artifacts, inline))
         else:
             found = list(_status_steps(event.status.state, event.status.message, event.metadata, history, inline))
         if found:
-            steps += [_wait((at - since).total_seconds()) | found[0], *found[1:]]
-        if found or (steps and steps[-1].keys() & {"ask", "auth"}) or _is_gateways_status(event):
+            wait = _wait((at - since).total_seconds())
+            steps += [wait | found[0], *found[1:]]
+            since += timedelta(seconds=wait.get("wait", 0))
+        if (steps and steps[-1].keys() & {"ask", "auth"}) or _is_gateways_status(event):
             since = at  # The time that a caller or an approver took is not the agent's.
     return steps
+
+
+def _earlier_artifacts(task: Task) -> set[str]:
+    """The ids of those that came before a handoff. Played by one agent, they would join the answer."""
+    count = (task.metadata or {}).get(KEY, {}).get(EARLIER_ARTIFACTS, 0)
+    return {artifact.artifact_id for artifact in (task.artifacts or [])[:count]}
 
 
 def _is_gateways_status(event: Any) -> bool:

@@ -142,7 +142,7 @@ class ScriptedReply(Step):
     def _compile(cls, pattern: Any) -> Any:
         try:
             return re.compile(pattern, re.IGNORECASE) if isinstance(pattern, str) else pattern
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise ValueError(f"is not a regular expression: {error}. For plain words, use `when`") from None
 
     @model_validator(mode="after")
@@ -193,6 +193,10 @@ class Script(_Table):
         return next((reply for reply in self.reply if reply.matches(text)), None)
 
 
+_TABLES: Final[dict[str | int, type[_Table]]] = {"": Script, "skill": Skill, "reply": ScriptedReply, "steps": Step}
+"""By the key that each is listed under."""
+
+
 def read_script(path: Path) -> Script:
     """Raises `Failure`."""
     try:
@@ -214,13 +218,18 @@ def _plain(text: str) -> str:
 def _explain(found: ErrorDetails) -> str:
     places: list[str] = []
     for key in found["loc"]:
+        if places[-1:] == ["`data`"]:  # What follows are the names of pydantic's alternatives for JSON.
+            return f"{', '.join(places)} holds a value that is not JSON, such as a date or nan. Put it in quotes"
         places.append(f"{places.pop().strip('`').removesuffix('s')} {key + 1}" if isinstance(key, int) else f"`{key}`")
     where = ", ".join(places) or "the script"
     if found["loc"] == ("reply",):
         return "a script needs one or more tables that begin with [[reply]], in double brackets"
     if found["type"] == "extra_forbidden":
-        known = Script if len(places) == 1 else Skill if found["loc"][0] == "skill" else ScriptedReply
-        close = get_close_matches(str(found["loc"][-1]).lower(), known.model_fields, n=1)
+        *outer, key = found["loc"]
+        known = _TABLES[outer[-2] if outer else ""]
+        if known is Step and key in ScriptedReply.model_fields:
+            return f"{where} belongs to a reply, not to a step. Move it up, under [[reply]]"
+        close = get_close_matches(str(key).lower(), known.model_fields, n=1)
         advice = f"The nearest is `{close[0]}`" if close else f"The keys are {', '.join(known.model_fields)}"
         return f"{where} is not a key here. {advice}"
     if found["type"] == "missing":

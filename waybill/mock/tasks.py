@@ -1,7 +1,9 @@
 """One task of a mock: plays steps into a journal, which its streams read."""
 
 import asyncio
+import time
 import uuid
+from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from datetime import UTC, datetime
 
@@ -26,8 +28,9 @@ from waybill.mock.script import STATES, Step
 class MockTask:
     def __init__(self, message: Message, on_rest: Callable[["MockTask"], None]) -> None:
         self.id, self.context_id = str(uuid.uuid4()), message.context_id or str(uuid.uuid4())
-        self.steps: list[Step] = []
+        self.steps: deque[Step] = deque()
         """Those that are yet to be played."""
+        self._chunks_to_come: Counter[tuple[str, str]] = Counter()
         self._on_rest = on_rest
         self._events: list[Streamed | None] = []
         """`None` is a cut."""
@@ -44,7 +47,8 @@ class MockTask:
         return self._fold.task(history_length)
 
     def play(self, steps: Sequence[Step]) -> None:
-        self.steps = list(steps)
+        self.steps = deque(steps)
+        self._chunks_to_come = Counter(key for step in steps for key in _continued_by(step))
         self._playing = asyncio.create_task(self._play())
 
     def hear(self, message: Message) -> None:
@@ -73,10 +77,12 @@ class MockTask:
             place += 1
 
     async def _play(self) -> None:
-        """Steps that run out with the task at work complete it."""
+        """Steps that run out with the task at work complete it. The time that a step takes is part of the next wait."""
+        due = time.monotonic()
         while self.steps:
-            await asyncio.sleep(self.steps[0].wait)
-            self._take(self.steps.pop(0))
+            due += self.steps[0].wait
+            await asyncio.sleep(due - time.monotonic())
+            self._take(self.steps.popleft())
             if self.status.state in RESTING:
                 return
         self._move(TaskState.COMPLETED)
@@ -96,18 +102,15 @@ class MockTask:
     def _add_chunk(self, step: Step) -> None:
         if self.status.state is TaskState.SUBMITTED:
             self._move(TaskState.WORKING)
-        name = step.artifact if step.name is None else step.name
-        following = next(
-            (each for each in self.steps if each.action == "text" and each.artifact == step.artifact), None
-        )
-        # Artifacts of one name may be chunks under fresh ids, and only the last of them finishes it.
-        namesake = name and any(each.name == name and not each.replace for each in self.steps)
+        begun = None if step.replace else self._fold.artifacts.get(step.artifact)
+        name = step.name if step.name is not None else begun.name if begun else step.artifact
+        self._chunks_to_come.subtract(_continued_by(step))
         update = ArtifactUpdate(
             task_id=self.id,
             context_id=self.context_id,
             artifact=Artifact(artifact_id=step.artifact, name=name, parts=step.content(), metadata=step.metadata),
-            append=step.artifact in self._fold.artifacts and not step.replace,
-            last_chunk=following is None and not namesake,
+            append=begun is not None,
+            last_chunk=not (self._chunks_to_come["id", step.artifact] or self._chunks_to_come["name", name]),
         )
         self._fold.add(JournalEntry(update))
         self._publish(Streamed(update))
@@ -135,6 +138,13 @@ class MockTask:
 
     def _own(self, message: Message) -> Message:
         return message.replace(task_id=self.id, context_id=self.context_id)
+
+
+def _continued_by(step: Step) -> list[tuple[str, str]]:
+    """The artifacts that are unfinished until this step is played. Those of one name may be chunks under fresh ids."""
+    if step.action != "text":
+        return []
+    return [("id", step.artifact), *([("name", step.name)] if step.name and not step.replace else [])]
 
 
 def agent_message(parts: Sequence[Part]) -> Message:
