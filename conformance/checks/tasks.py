@@ -162,7 +162,7 @@ def results_are_artifacts(seen: Evidence) -> None:
 @must(
     "cancel.running",
     ("3.1.5", "7.4"),
-    "Canceling a running task returns that task, or TaskNotCancelableError.",
+    "Canceling a running task returns that task, TaskNotCancelableError or UnsupportedOperationError.",
     fix="Try to stop the task and return its new state; if it cannot be stopped, answer TaskNotCancelableError.",
 )
 def cancel_running(seen: Evidence) -> None:

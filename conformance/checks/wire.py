@@ -170,7 +170,7 @@ def unknown_method(seen: Evidence) -> None:
 @must(
     "jsonrpc.invalid-params",
     ("9.5", "8.1"),
-    "A call without a required parameter gets error -32602.",
+    "A call without a required parameter gets error -32602; in 1.0, a missing task id may count as unknown.",
     fix="Validate parameters before using them, and answer -32602.",
     needs=Needs.READ_ONLY,
     bindings=[JSONRPC],

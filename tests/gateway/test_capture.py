@@ -164,6 +164,18 @@ def test_an_open_stream_is_shown_and_so_is_its_cancel(server, scripted_agent):
     assert "CANCELED" in texts(wire_of(server, started)["exchanges"][1])[0]
 
 
+def test_what_was_stored_outlives_a_crash_and_the_next_exchange_follows_it(start_server, scripted_agent):
+    server = start_server()
+    scripted_agent.on(SEND, task(), chunk("a"), Hold()).on("SubscribeToTask", task("completed", artifact="ab"))
+    agent = server.register(scripted_agent, captureSeconds=60)
+    started = server.send(agent, "Hello", wait=False)
+    wait_for(lambda: server.get_task(agent, started["id"]).get("artifacts"))
+    (before,) = wire_of(server, started)["exchanges"]
+    server.restart(kill=True).wait_for_state(agent, started["id"], "completed")
+    first, second = wire_of(server, started)["exchanges"]
+    assert (first, len(texts(first)), second["operation"]) == (before, 2, "subscribe")
+
+
 def test_an_expired_exchange_is_not_shown(server, scripted_agent):
     done = server.send(server.register(scripted_agent.on(SEND, task("completed")), captureSeconds=0.5), "Hello")
     wait_for(lambda: "expired" in wire_of(server, done)["note"])
