@@ -197,7 +197,7 @@ class Views:
         if record.refused:
             yield f"It publishes version {record.refused.version} of its card, which was refused. The old one serves."
         if not self._registry.authorizer.is_listed(record):
-            yield f"It is unlisted until it passes the whole conformance suite: an admin runs `waybill agents test {name}`."
+            yield f"It is unlisted until it passes a whole conformance run: an admin runs `waybill agents test {name}`."
         if (owner := record.settings.workspace) and record.settings.visibility == "public":
             yield f"It belongs to the workspace {owner}, so it is not public. Take it out of that to publish it."
         if record.signature.status == "invalid":
