@@ -13,6 +13,8 @@ from waybill.server.application import all_routes
 from waybill.settings import Settings
 
 MARK = "<!-- The rest is written by `python -m tests.waybill.reference`. -->\n"
+OBVIOUS = ("Print JSON, for programs.", "Do not ask first.", "The task's id.", "The workspace's name.")
+"""Help that many commands share. What it describes is shown in the heading alone."""
 
 
 def commands(command=None, words=()):
@@ -46,10 +48,12 @@ def _commands():
     text = ""
     for name, command in commands().items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
-        usage = " ".join(["waybill", name, *map(_argument, arguments)])
+        options = [each for each in command.params if each not in arguments]
+        plain = [each for each in options if each.help in OBVIOUS]
+        usage = " ".join(["waybill", name, *map(_argument, arguments), *(f"[{each.opts[0]}]" for each in plain)])
         text += f"\n## `{usage}`\n\n{' '.join(command.help.split())}\n"
-        rows = [(_argument(each), each.help) for each in arguments if each.help]
-        rows += [_option(each) for each in command.params if each not in arguments]
+        rows = [(_argument(each), each.help) for each in arguments if each.help not in (None, *OBVIOUS)]
+        rows += [_option(each) for each in options if each not in plain]
         text += "\n" * bool(rows) + "".join(f"- `{form}`: {meaning}\n" for form, meaning in rows)
     return text
 
@@ -63,7 +67,7 @@ def _option(option):
     value = option.metavar or option.name.upper()
     form = " / ".join([*option.opts, *option.secondary_opts]) + ("" if option.is_flag else f" {value}")
     default = f" [default: {option.default}]" if option.default and not option.is_flag else ""
-    return form, f"{option.help}{default}"
+    return form, f"{option.help or ''}{default}".strip()
 
 
 def _routes(endpoints):
@@ -76,7 +80,7 @@ def _routes(endpoints):
     for title, managing in (("The management API", True), ("Cards, catalogs, files and metrics", False)):
         text += f"\n## {title}\n\n| route | key | what it does |\n|---|---|---|\n"
         for each in sorted(endpoints, key=lambda each: each.path):
-            if each.path.startswith("/api/") == managing:
+            if each.path.startswith("/api/") == managing and each.method != "OPTIONS":
                 text += f"| `{each.method} {each.path}` | {who(each.roles)} | {each.summary} |\n"
     return text
 

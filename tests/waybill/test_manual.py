@@ -52,6 +52,15 @@ def test_every_reason_has_its_states_and_a_cure():
     assert documented == {(state, reason) for state, reason in ENDINGS if reason}
 
 
+def test_the_tutorial_and_the_guides_are_under_12000_words():
+    assert sum(len(text_of(page).split()) for page in ["docs/tutorial.md", *GUIDES]) < 12_000
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=str)
+def test_a_guide_begins_with_the_commands(page):
+    assert len(text_of(page).partition("```")[0].split()) < 60
+
+
 @pytest.mark.parametrize("page", PAGES, ids=str)
 def test_the_commands_and_options_that_a_page_shows_exist(page):
     groups = {name.split()[0] for name in COMMANDS}
