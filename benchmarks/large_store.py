@@ -62,7 +62,7 @@ def multiply(engine, times, copied_tables=_COPIED):
             columns = [column for column in table.c if column is not audit.entries.c.id]
             rows = select(*map(copied, columns)).select_from(copies.join(table, true())).order_by(copies.c.prefix)
             connection.execute(insert(table).from_select(columns, rows))
-        connection.execute(update(tables.tallies).values(tasks=tables.tallies.c.tasks * times))
+        connection.execute(update(tables.task_counts).values(tasks=tables.task_counts.c.tasks * times))
         if not is_sqlite:
             connection.exec_driver_sql("ANALYZE")  # As autovacuum would have.
         return list(connection.scalars(select(tables.tasks.c.id)))

@@ -55,7 +55,7 @@ from gateway.store.outlines import Outlines
 from gateway.store.pages import Pages
 from gateway.store.snapshots import Snapshots
 from gateway.store.summaries import Summaries
-from gateway.store.tallies import Tallies
+from gateway.store.task_counts import TaskCounts
 from gateway.store.usage import DailyUsage
 from gateway.store.workspace_limits import WorkspaceLimits
 from gateway.tasks import Tasks, not_found
@@ -100,7 +100,7 @@ class Gateway:
         tracer: "Tracer | None",
     ) -> None:
         self._registry, self._audit, self._limits = registry, audit, limits
-        node_id, contracts, tallies = database.signals.node_id, Contracts(), Tallies(database)
+        node_id, contracts, task_counts = database.signals.node_id, Contracts(), TaskCounts(database)
         per_agent = AgentSlots(limits, several_nodes=database.shared)
         self.tokens = tokens = DelegationTokens(vault.derive("delegation"))
         self.links = links = FileLinks(database, registry, base_url, vault.derive("file links"))
@@ -127,10 +127,10 @@ class Gateway:
             database,
             codec,
             outlines,
-            Commits(database, tallies, self.usage, per_agent, self.workspace_limits, task_alerts),
+            Commits(database, task_counts, self.usage, per_agent, self.workspace_limits, task_alerts),
             feed,
             observers,
-            self._pusher.poke,
+            self._pusher.wake,
             self._dispatcher.committed,
         )
         propagate = self._tracing.propagate if self._tracing else None
@@ -166,7 +166,7 @@ class Gateway:
             self._node,
             database,
             registry,
-            tallies,
+            task_counts,
             blobs,
             retention_days=retention_days,
             limits=limits,

@@ -21,7 +21,7 @@ from gateway.rules.idempotency import WINDOW_US
 from gateway.runtime.node import Node
 from gateway.store import backends, captures, inbox, maintenance, queue, trees
 from gateway.store.tables import tasks
-from gateway.store.tallies import Tallies
+from gateway.store.task_counts import TaskCounts
 from registry.directory import Registry
 from registry.records import AgentRecord
 
@@ -37,7 +37,7 @@ class Maintenance:
         node: Node,
         database: Database,
         registry: Registry,
-        tallies: Tallies,
+        task_counts: TaskCounts,
         blobs: Blobs,
         *,
         retention_days: float,
@@ -46,7 +46,7 @@ class Maintenance:
         self._node = node
         self._database = database
         self._registry = registry
-        self._tallies = tallies
+        self._task_counts = task_counts
         self._blobs = blobs
         self._retention = retention_days * 86400
         self._expiry = Retention(database, registry, retention_days)
@@ -118,7 +118,7 @@ class Maintenance:
     async def _delete(self, which: ColumnElement[bool]) -> None:
         """A batch passes over the rows that another node has locked, so this goes on until none is left."""
         while await self._database.read(partial(maintenance.any_task, which=which)):
-            await self._database.write(partial(maintenance.delete_tasks, which=which, tallies=self._tallies))
+            await self._database.write(partial(maintenance.delete_tasks, which=which, task_counts=self._task_counts))
             await asyncio.sleep(0.01)
 
     async def _let_settle(self, groups: list[ColumnElement[bool]]) -> None:

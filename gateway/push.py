@@ -75,7 +75,7 @@ class Pusher:
     async def stop(self) -> None:
         await self._background.close()
 
-    def poke(self) -> None:
+    def wake(self) -> None:
         self._news.set()
 
     def seal(self, config: PushConfig, version: Version) -> SealedWebhook:
@@ -128,7 +128,7 @@ class Pusher:
             if (due.task_id, due.id) in self._sending or slots.used == slots.capacity:
                 continue
             if load[key := (due.caller_id, due.origin)] >= _AT_ONCE_PER_ORIGIN or not slots.has_room(due.caller_id):
-                self.poke()  # Look again without this origin or caller, whose backlog may hide the others.
+                self.wake()  # Look again without this origin or caller, whose backlog may hide the others.
                 continue
             load[key] += 1
             self._sending[due.task_id, due.id] = key
@@ -143,7 +143,7 @@ class Pusher:
         finally:
             del self._sending[due.task_id, due.id]
             slot.release()
-        self.poke()
+        self.wake()
 
     async def _catch_up(self, due: DueWebhook) -> None:
         write, config = partial(self._database.write, locks=task_locks(due.task_id)), self.show(due.task_id, due.sealed)

@@ -58,18 +58,18 @@ class Turn:
         if direct := self._direct_reply():
             yield Streamed(direct, final=True)
             return
-        entries, rests = self._reader.pace(self._seq), self._state in RESTING
-        yield Streamed(await self._task(history_length), self._seq, rests)
+        entries, is_resting = self._reader.pace(self._seq), self._state in RESTING
+        yield Streamed(await self._task(history_length), self._seq, is_resting)
         self._fold = None
-        while not rests:
+        while not is_resting:
             entries.reverse()
-            while entries and not rests:
-                rests = entries[-1].rests
-                yield _streamed(entries, final=rests, is_last=rests)
-            entries = [] if rests else await self._reader.next()
+            while entries and not is_resting:
+                is_resting = entries[-1].is_resting
+                yield _streamed(entries, final=is_resting, is_last=is_resting)
+            entries = [] if is_resting else await self._reader.next()
 
     def _take(self, entries: list[JournalEntry], *, until_rest: bool = False) -> bool:
-        """True if it stopped at an entry that rests the task."""
+        """True if it stopped at an entry at which the task ends or asks."""
         for entry in entries:
             state = entry.state
             self._seq, self._state, self._size = entry.seq, state or self._state, self._size + entry.size
@@ -137,7 +137,7 @@ async def rest_of_task(reader: FeedReader, last_seq: int | None) -> Stream:
         entries.reverse()
         while entries:
             ends = entries[-1].state in TERMINAL
-            final = ends or (len(entries) == 1 and entries[0].rests and reader.caught_up)
+            final = ends or (len(entries) == 1 and entries[0].is_resting and reader.caught_up)
             yield _streamed(entries, final=final, is_last=ends)
             if ends:
                 return

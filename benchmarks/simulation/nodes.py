@@ -75,13 +75,13 @@ class Node:
     def _catch_up(self, runner: Runner, seen: int) -> None:
         """With what has happened while the task was on its way here."""
         if runner.row.task.commands > seen:
-            runner.poke()
+            runner.notify_commands()
         if self._draining:
             runner.take(Drain())
 
-    def poke(self, task_id: str) -> None:
+    def notify_commands(self, task_id: str) -> None:
         if runner := self._runners.get(task_id):
-            runner.poke()
+            runner.notify_commands()
 
     def tick_all(self) -> None:
         for runner in list(self._runners.values()):
@@ -172,7 +172,7 @@ class Cluster:
         if row.node:
             for node in self._nodes:
                 if node.name == row.node:
-                    node.after(dice.lag(), node.poke, row.task.id)
+                    node.after(dice.lag(), node.notify_commands, row.task.id)
         elif row.wake_at is not None:
             clock.after(max(0, row.wake_at - clock.now) + dice.lag(), self._offer, row)
 

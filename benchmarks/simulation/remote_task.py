@@ -87,13 +87,13 @@ class RemoteTask:
     def attach(self, link: Link, *, opens: bool = True) -> None:
         """Answers a send or a subscription, now or as the task goes on."""
         request = link.action.request
-        rests = self.state in TERMINAL or (self.state in RESTING and not self.is_answered)
+        is_resting = self.state in TERMINAL or (self.state in RESTING and not self.is_answered)
         if link.streams:
-            if opens or rests:
+            if opens or is_resting:
                 link.send(self.snapshot(_history_length(link)))
-            if rests:
+            if is_resting:
                 link.end()
-        elif rests or (isinstance(request, SendRequest) and request.configuration.return_immediately):
+        elif is_resting or (isinstance(request, SendRequest) and request.configuration.return_immediately):
             link.reply(self.snapshot(_history_length(link)))
         self._links.append(link)
 

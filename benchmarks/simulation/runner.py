@@ -39,7 +39,7 @@ class Runner:
         self._store = node.store
         self._machine = machine
         self._links: dict[CallId, Link] = {}
-        self._busy = self._poked = self._stopped = False
+        self._busy = self._has_commands = self._stopped = False
         self._wake_at: int | None = None
         self._timer_at: int | None = None
         self.row = row
@@ -55,8 +55,8 @@ class Runner:
         decide(self._machine, happened, self._clock.now)
         self._resume()
 
-    def poke(self) -> None:
-        self._poked = True
+    def notify_commands(self) -> None:
+        self._has_commands = True
         self._resume()
 
     def stop(self) -> None:
@@ -77,8 +77,8 @@ class Runner:
     def _loop(self) -> None:
         if self._stopped:
             return
-        if self._poked:
-            self._poked = False
+        if self._has_commands:
+            self._has_commands = False
             self._node.after(self._dice.lag(), self._inbox_read, self._store.inbox(self.row, self._machine.seen))
         else:
             self._write()
@@ -121,7 +121,7 @@ class Runner:
 
     def _rest(self) -> None:
         self._busy = False
-        if self._poked:
+        if self._has_commands:
             self._resume()
 
     def _act(self, effects: Effects) -> None:

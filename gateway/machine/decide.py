@@ -282,6 +282,6 @@ def _is_idle(machine: Machine) -> bool:
     if task.is_held or task.is_queued:
         return True
     if progress.delivery is not Delivery.ACCEPTED:
-        rests = task.state in INTERRUPTED or not _is_watching(machine)
-        return progress.delivery is Delivery.QUEUED and task.paused and rests
+        is_idle = task.state in INTERRUPTED or not _is_watching(machine)
+        return progress.delivery is Delivery.QUEUED and task.paused and is_idle
     return task.state in INTERRUPTED and not machine.agent.stays_on_node

@@ -77,7 +77,7 @@ def take_event(machine: Machine, event: Event, *, stale: bool = False) -> None:
     for entry in entries:
         if not append(machine, entry):
             return
-    if last and last.rests:
+    if last and last.is_resting:
         _end_turn(machine, last, None if stale else report)
     elif last:
         append(machine, last)
@@ -211,7 +211,7 @@ def _note_chunk(machine: Machine, event: Event, entry: JournalEntry) -> None:
         isinstance(event, Task) and message and message != outline.status.message and outline.has_heard(message)
     ):
         watch.chunks = None  # Some have been missed, so only the history can have them all.
-    elif message is None or (entry.rests and not is_bare):
+    elif message is None or (entry.is_resting and not is_bare):
         pass
     elif watch.chunks and watch.chunks[-1].message_id == message.message_id:
         if not isinstance(event, Task):

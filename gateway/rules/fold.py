@@ -45,7 +45,7 @@ class JournalEntry(NamedTuple):
         return None if isinstance(self.event, ArtifactUpdate) else self.event.status.state
 
     @property
-    def rests(self) -> bool:
+    def is_resting(self) -> bool:
         return self.state in RESTING
 
 

@@ -62,7 +62,7 @@ class Node:
         self._steady_since = time.monotonic()
         self._orphans: dict[str, int] = {}
         self.leaving = False
-        database.signals.listen(inbox.TOPIC, self._poke)
+        database.signals.listen(inbox.TOPIC, self._notify_runners)
 
     async def start(self) -> None:
         if not self._database.shared:  # The file's lock proves that whoever held these tasks is gone.
@@ -111,7 +111,7 @@ class Node:
     def wake(self, task_ids: Collection[str]) -> None:
         """Tells each task's runner to read its new commands, and claims the tasks that have no runner."""
         for task_id in task_ids:
-            self._poke(task_id)
+            self._notify_runners(task_id)
         if free := [task_id for task_id in task_ids if task_id not in self._runners]:
             self._background.spawn(self._claim(free[:_CLAIMS_AT_ONCE]))  # The next round takes any more.
 
@@ -120,9 +120,9 @@ class Node:
             if runner.machine.task.leg.agent_id == agent_id:
                 runner.give(Tick())
 
-    def _poke(self, task_id: str | None) -> None:
+    def _notify_runners(self, task_id: str | None) -> None:
         for runner in self._runners.values() if task_id is None else filter(None, [self._runners.get(task_id)]):
-            runner.poke()
+            runner.notify_commands()
 
     async def _run(self, task: TaskRecord, first: Command | None, room: Claim) -> None:
         runner, outlines, committed = None, self._writer.outlines, False
@@ -137,7 +137,7 @@ class Node:
             machine = Machine(task, outline, turn, self._limits, self._agents, now_us())
             runner = self._runners[task.id] = Runner(machine, self._writer, self._calls, self.wake, room)
             runner.give(opening)
-            runner.has_commands = not first  # One may have come during the load, when there was no runner to poke.
+            runner.has_commands = not first  # One may have come during the load, when there was no runner to tell.
             if self.leaving:
                 runner.give(Drain())
             del first, turn, opening  # The machine drops the message once it is delivered.
@@ -198,7 +198,7 @@ class Node:
             raise
         if not kept:
             log.warning("This node lost its lease. Other nodes may have taken its tasks.")
-            self._poke(None)
+            self._notify_runners(None)
         self._writer.lease_until = began + leases.LEASE_SECONDS / 2
         if began - self._steady_since >= _STEADY_SECONDS:
             await self._database.write(leases.evict)

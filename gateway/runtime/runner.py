@@ -49,7 +49,7 @@ class Runner:
                 self._crash = error
         self._wake_up()
 
-    def poke(self) -> None:
+    def notify_commands(self) -> None:
         self.has_commands = True
         self._wake_up()
 

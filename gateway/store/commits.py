@@ -20,7 +20,7 @@ from gateway.store import accounts, backends, decisions, inbox, journal, queue, 
 from gateway.store.alerts import TaskAlerts
 from gateway.store.capacity import AgentSlots, SlotAnswer
 from gateway.store.tables import commands, contexts, events, files, task_locks, tasks
-from gateway.store.tallies import Tallies
+from gateway.store.task_counts import TaskCounts
 from gateway.store.usage import DailyUsage
 from gateway.store.webhooks import mark_due
 from gateway.store.workspace_limits import WorkspaceLimits
@@ -61,14 +61,14 @@ class Commits:
     def __init__(
         self,
         database: Database,
-        tallies: Tallies,
+        task_counts: TaskCounts,
         usage: DailyUsage,
         per_agent: AgentSlots,
         per_workspace: WorkspaceLimits,
         alerts: TaskAlerts,
     ) -> None:
         self._database = database
-        self._tallies = tallies
+        self._task_counts = task_counts
         self._usage = usage
         self._per_agent = per_agent
         self._per_workspace = per_workspace
@@ -149,7 +149,7 @@ class Commits:
         _ANSWER.run(connection, answers)
         self._learn.run(connection, learnt)
         self._relay.run(connection, relayed)
-        self._tallies.add(connection, opened, 1)
+        self._task_counts.add(connection, opened, 1)
         if ended := [commit.task for commit in commits if commit.effects.ends]:
             self._usage.add(connection, ended)
 

@@ -15,7 +15,7 @@ from foundation.caller_store import callers, is_called
 from gateway.delegation.terms import MICRO
 from gateway.machine.records import TaskRecord
 from gateway.reasons import Reason
-from gateway.store import journal, rows, tallies
+from gateway.store import journal, rows, task_counts
 from gateway.store.tables import UNSUCCESSFUL, queue, task_words, tasks
 
 MOST_COUNTED: Final = 10_000
@@ -168,7 +168,7 @@ def cursor_after(task: TaskRecord) -> str:
 def count(connection: Connection, selection: Selection) -> int:
     caller_ids, agent_ids = selection.caller_ids, selection.agent_ids
     if caller_ids is not None and selection == Selection(caller_ids=caller_ids, agent_ids=agent_ids):
-        return tallies.total(connection, caller_ids, agent_ids)
+        return task_counts.total(connection, caller_ids, agent_ids)
     return connection.execute(select(func.count()).where(*selection.conditions())).scalar_one()
 
 

@@ -27,14 +27,14 @@ from gateway.store.tables import (
     waits,
     webhooks,
 )
-from gateway.store.tallies import Tallies
+from gateway.store.task_counts import TaskCounts
 
 _TASKS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2000
 _CHAT_IS_EMPTY = ~exists().where(tasks.c.context_id == chats.c.context_id)
 
 
-def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Tallies) -> int:
+def delete_tasks(connection: Connection, which: ColumnElement[bool], task_counts: TaskCounts) -> int:
     """Deletes a few tasks with their dependent rows. Gives how many; call again until that is 0."""
     query = select(*tasks.c["id", "seq", "caller_id", "subject_id", "agent_id", "context_id", "root_id", "children"])
     rows, size = [], 0
@@ -50,7 +50,7 @@ def delete_tasks(connection: Connection, which: ColumnElement[bool], tallies: Ta
     untie(connection, ids, now_us())
     connection.execute(delete(tasks).where(tasks.c.id.in_(ids)))
     _remember_parents(connection, [row for row in rows if row.children or row.root_id])
-    tallies.add(connection, [(row.caller_id, row.agent_id) for row in rows if row.seq], -1)
+    task_counts.add(connection, [(row.caller_id, row.agent_id) for row in rows if row.seq], -1)
     for kept in (contexts, cookie_jars):  # These go with the last task of their conversation.
         in_context, asker = exists().where(tasks.c.context_id == kept.c.context_id), kept.c.caller_id
         acts_for_them = in_context.where(asker.startswith(tasks.c.caller_id + " " + tasks.c.subject_id))

@@ -137,7 +137,7 @@ captures = Table(
 )
 
 # How many tasks a caller can see, so that a listing's total needs no count. Nodes keep to shards so as not to queue.
-tallies = Table(
+task_counts = Table(
     "tallies",
     metadata,
     Column("caller_id", String, primary_key=True),

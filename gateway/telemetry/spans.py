@@ -104,7 +104,7 @@ class Tracing(Observer):
         return span
 
     def propagate(self, task: TaskRecord, send: CallAgent, trace: Mapping[str, str]) -> Mapping[str, str]:
-        """Starts the span of a message to an agent, which lasts until the task rests or moves on."""
+        """Starts the span of a message to an agent, which lasts until the task ends, asks or moves on."""
         agent = self._agents.get(send.agent_id)
         self._end(task.id)
         method, name = METHODS[send.operation], agent.name if agent else ""

@@ -17,7 +17,7 @@ from gateway.store import captures
 from gateway.store.maintenance import delete_tasks
 from gateway.store.tables import captures as table
 from gateway.store.tables import tasks
-from gateway.store.tallies import Tallies
+from gateway.store.task_counts import TaskCounts
 from tests.support.programs import ROOT
 from tests.support.scripted_agent import CUT, Head, Hold, chunk, message, status, task
 from tests.support.server import text_of
@@ -189,7 +189,7 @@ async def test_a_task_keeps_its_first_and_last_exchanges_until_they_expire_or_it
         assert [row.number for row in captures.read(connection, "t", 0)] == [*range(1, 21), *range(31, 51)]
         assert (captures.delete_expired(connection, 109), captures.delete_expired(connection, 109)) == (10, 0)
         assert connection.scalar(select(func.count()).select_from(table)) == 30
-        delete_tasks(connection, tasks.c.id == "t", Tallies(database))
+        delete_tasks(connection, tasks.c.id == "t", TaskCounts(database))
         assert connection.scalar(select(func.count()).select_from(table)) == 0
 
     await database.write(check)

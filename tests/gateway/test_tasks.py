@@ -43,7 +43,7 @@ def followed(request, server, sdk_agent, quiet_agent):
         ("reject", "rejected"),
     ],
 )
-def test_a_blocking_send_returns_when_the_task_rests(server, followed, text, state):
+def test_a_blocking_send_returns_when_the_task_ends_or_asks(server, followed, text, state):
     sent = server.send(followed, text)
     assert state_of(sent) == state
     assert server.get_task(followed, sent["id"]) == sent

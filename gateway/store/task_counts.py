@@ -8,17 +8,17 @@ from sqlalchemy import Connection, func, select
 
 from foundation.database import Database
 from foundation.statements import Prepared
-from gateway.store.tables import tallies
+from gateway.store.tables import task_counts
 
 _SHARDS = 64
 
 
-class Tallies:
+class TaskCounts:
     def __init__(self, database: Database) -> None:
         self._shard = random.randrange(_SHARDS) if database.shared else 0
-        insert = database.insert(tallies)
-        total = {"tasks": tallies.c.tasks + insert.excluded.tasks}
-        self._add = Prepared(insert.on_conflict_do_update(index_elements=list(tallies.primary_key), set_=total))
+        insert = database.insert(task_counts)
+        total = {"tasks": task_counts.c.tasks + insert.excluded.tasks}
+        self._add = Prepared(insert.on_conflict_do_update(index_elements=list(task_counts.primary_key), set_=total))
 
     def add(self, connection: Connection, owners: Iterable[tuple[str, str]], each: int) -> None:
         """`owners` has a caller's id and an agent's for every task that has appeared, or been deleted."""
@@ -30,5 +30,7 @@ class Tallies:
 
 
 def total(connection: Connection, caller_ids: Collection[str], agent_ids: Collection[str] | None) -> int:
-    query = select(func.sum(tallies.c.tasks)).where(tallies.c.caller_id.in_(caller_ids))
-    return int(connection.scalar(query if agent_ids is None else query.where(tallies.c.agent_id.in_(agent_ids))) or 0)
+    query = select(func.sum(task_counts.c.tasks)).where(task_counts.c.caller_id.in_(caller_ids))
+    return int(
+        connection.scalar(query if agent_ids is None else query.where(task_counts.c.agent_id.in_(agent_ids))) or 0
+    )
