@@ -127,6 +127,7 @@ def searches(size, agent, cluster=None, *, sent=SENT, encrypted=False, rounds=5)
     """Gives each search's total, median seconds and mean seconds of CPU, as an admin."""
     with _filled(size, agent, cluster, sent, _SEARCHED, encrypted=encrypted) as (server, target, ids):
         newest = server.api("GET", "/tasks?state=completed")["tasks"][0]
+        rare = server.api("GET", "/tasks?reason=budget")["tasks"][0]["agent"]
         long_ago = to_time(int(sorted(ids)[size // 10][:_PREFIX], 16) * _US_PER_PREFIX).isoformat()
         queries = {
             "no filter": {},
@@ -134,6 +135,9 @@ def searches(size, agent, cluster=None, *, sent=SENT, encrypted=False, rounds=5)
             "a word in 1 task of 1,000": {"q": newest["summary"][-12:]},
             "two words in every task": {"q": "supplier invoice"},
             "a short id": {"q": newest["id"][-8:]},
+            "an agent with 1 task in 1,000": {"agent": rare},
+            "an agent with no tasks": {"agent": server.register(agent.url)},
+            "a rare agent and a word": {"agent": rare, "q": "invoice"},
             "a reason": {"reason": "budget"},
             "a reason and a word": {"reason": "budget", "q": "invoice"},
             "a word, in the oldest tenth": {"q": "invoice", "until": long_ago},

@@ -3,10 +3,10 @@
 import base64
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Final, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, exists, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, literal_column, select
 
 from a2a_wire.errors import InvalidParams
 from a2a_wire.lifecycle import TERMINAL
@@ -16,10 +16,13 @@ from gateway.delegation.terms import MICRO
 from gateway.machine.records import TaskRecord
 from gateway.reasons import Reason
 from gateway.store import journal, rows, task_counts
-from gateway.store.tables import UNSUCCESSFUL, queue, task_words, tasks
+from gateway.store.tables import HANDED, UNSUCCESSFUL, queue, task_words, tasks
 
 MOST_COUNTED: Final = 10_000
 """A listing counts no further than this, and a search for words takes only so many matches, the newest."""
+
+_FEW_AT_AGENT = 30_000
+"""With more tasks than this, a walk through everybody's meets enough of an agent's sooner than its index does."""
 
 _AWAITED = func.coalesce(func.nullif(tasks.c.active_agent_id, ""), tasks.c.agent_id)
 _CURSOR = re.compile(rb"(\d{1,18}) ([0-9a-f-]{36})")
@@ -63,6 +66,8 @@ class Selection:
     until: int | None = None
     """Both are of a task's last status. `until` itself is left out."""
     reason: Reason | Literal["none"] | None = None
+    among: Select[Any] | None = None
+    """Ids that take in all of the selected tasks, and are the quickest way to them."""
 
     @property
     def only_open(self) -> bool:
@@ -70,6 +75,8 @@ class Selection:
 
     def conditions(self) -> list[ColumnElement[bool]]:
         where = [(tasks.c.seq > 0) | tasks.c.ended_at.is_not(None) if self.direct else tasks.c.seq > 0]
+        if self.among is not None:
+            where.append(tasks.c.id.in_(self.among))
         if self.caller_ids is not None:
             where.append(tasks.c.caller_id.in_(self.caller_ids))
         if self.agent_ids is not None:
@@ -112,6 +119,7 @@ class Listing(NamedTuple):
 
 
 def counted_page(connection: Connection, selection: Selection, cursor: str, size: int) -> Listing:
+    selection = _narrowed(connection, selection)
     found, following = page(connection, selection, cursor, size)
     return Listing(found, following, _count_some(connection, selection) if cursor or following else len(found))
 
@@ -119,11 +127,32 @@ def counted_page(connection: Connection, selection: Selection, cursor: str, size
 def search(connection: Connection, selection: Selection, hashes: Sequence[str], cursor: str, size: int) -> Listing:
     """As `counted_page`, of the tasks that have all of these words. They come from `Summaries.hashes_for`."""
     before = _position(cursor) if cursor else None
-    matches = _matches(connection, selection, hashes) if hashes else []
+    matches = _matches(connection, _narrowed(connection, selection), hashes) if hashes else []
     left = sorted((match for match in matches if before is None or match < before), reverse=True)
     records = journal.records(connection, [task_id for _, task_id in left[:size]])
     found = [records[task_id] for _, task_id in left[:size] if task_id in records]
     return Listing(found, _cursor(*left[size - 1]) if len(left) > size else "", len(matches))
+
+
+def _narrowed(connection: Connection, selection: Selection) -> Selection:
+    """Spares a filter by agent, over all callers, from reading every task to find an agent's few."""
+    agent_ids = selection.agent_ids if selection.handled_by is None else selection.handled_by
+    if agent_ids is None or selection.caller_ids is not None or selection.only_open or selection.context_id:
+        return selection
+    among = _handled_by(agent_ids)
+    found = connection.execute(select(func.count()).select_from(among.limit(_FEW_AT_AGENT + 1).subquery())).scalar_one()
+    return replace(selection, among=among) if found <= _FEW_AT_AGENT else selection
+
+
+def _handled_by(agent_ids: Collection[str]) -> Select[Any]:
+    """The index of agents' tasks begins with the caller, so this steps through it from each caller to the next."""
+    task = tasks.alias("task").c
+    first = select(func.min(task.caller_id).label("id")).cte("each_caller", recursive=True)
+    following = select(func.min(task.caller_id)).where(task.caller_id > first.c.id).scalar_subquery()
+    each_caller = first.union_all(select(following).where(first.c.id.is_not(None)))
+    started = select(task.id).where(task.caller_id.in_(select(each_caller.c.id)), task.agent_id.in_(agent_ids))
+    handed = select(task.id).where(literal_column(HANDED), task.active_agent_id.in_(agent_ids))
+    return select(started.union_all(handed).subquery().c.id)
 
 
 def _matches(connection: Connection, selection: Selection, hashes: Sequence[str]) -> list[tuple[int, str]]:
@@ -154,7 +183,8 @@ def page(connection: Connection, selection: Selection, cursor: str, size: int) -
         query = query.where(tasks.c.updated_at <= at, (tasks.c.updated_at < at) | (tasks.c.id < task_id))
     # Few tasks are open, or share a context. Sorting by an expression has SQLite find those few by their own index,
     # where it would otherwise walk all of the caller's tasks in order.
-    time = tasks.c.updated_at + 0 if selection.only_open or selection.context_id else tasks.c.updated_at
+    are_few = selection.only_open or selection.context_id or selection.among is not None
+    time = tasks.c.updated_at + 0 if are_few else tasks.c.updated_at
     page = connection.execute(query.order_by(time.desc(), tasks.c.id.desc()).limit(size + 1)).all()
     found = [rows.read_task(row) for row in page[:size]]
     more = len(page) > size

@@ -9,6 +9,8 @@ from foundation.statements import Lookup
 
 UNSUCCESSFUL = "state IN ('failed', 'canceled', 'rejected')"
 """A query must have these very words for SQLite to use their index."""
+HANDED = "active_agent_id <> agent_id AND active_agent_id <> ''"
+"""Likewise."""
 
 
 def _partial(name: str, where: str, *columns: str) -> Index:
@@ -66,6 +68,7 @@ tasks = Table(
     Index("ix_tasks_updated", "updated_at"),
     _partial("ix_tasks_open", "ended_at IS NULL", "caller_id", "agent_id", "state", "ended_at"),
     _partial("ix_tasks_active", "ended_at IS NULL", "active_agent_id"),
+    _partial("ix_tasks_handed", HANDED, "active_agent_id"),
     _partial("ix_tasks_held", "node IS NOT NULL", "node"),
     _partial("ix_tasks_due", "wake_at IS NOT NULL", "wake_at"),
     _partial("ix_tasks_tree", "root_id IS NOT NULL", "root_id"),

@@ -51,3 +51,17 @@ async def test_sqlite_finds_tasks_by_the_index_meant_for_it(tmp_path, query, ind
         event.listen(database.engine, "before_cursor_execute", explain)
         await query(database)
     assert re.search(index, plans[0])
+
+
+@pytest.mark.parametrize("by", ["handled_by", "agent_ids"])
+async def test_sqlite_reads_only_an_agents_own_tasks_to_list_them_for_all_callers(tmp_path, by):
+    steps = []
+
+    def explain(connection, cursor, statement, parameters, *_):
+        steps.extend(row[3] for row in cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters))
+
+    async with Database(sqlite_engine(tmp_path / "waybill.db", "process")).open() as database:
+        event.listen(database.engine, "before_cursor_execute", explain)
+        await database.read(lambda connection: listing.counted_page(connection, Selection(**{by: ["it"]}), "", 50))
+    assert [step for step in steps if step.startswith("SCAN task")] == []
+    assert {"ix_tasks_agent", "ix_tasks_handed"} <= set(" ".join(steps).split())
