@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from a2a_wire.errors import AgentBusy, CredentialRefused, LinkBroken, NotDelivered, Oversized, Unreadable
 from a2a_wire.operations import Operation
-from a2a_wire.types import Event, Message, SendRequest, Task
+from a2a_wire.types import Event, GetTaskRequest, Message, SendRequest, Task
 from benchmarks.simulation.clock import SECOND
 from benchmarks.simulation.dice import weighted
 from benchmarks.simulation.evidence import SECRET, Exchange, Sent, TaskEvidence
@@ -59,7 +59,7 @@ class Network:
         """`after` schedules a step on the calling node, and `take` gets the call's results there."""
         scene, link = self._scene, Link(self._scene, action, task, after, take)
         follows_fault = any(exchange.fault for exchange in task.exchanges[-3:-1])  # Troubles come in runs.
-        if scene.strikes(0.12 if follows_fault else 0.05):
+        if scene.strikes(0.5 if _is_rare(action, task) else 0.12 if follows_fault else 0.05):
             link.plan_fault(scene.dice.pick(_FAULTS))
         scene.clock.after(scene.dice.lag(), self._arrive, link)
         return link
@@ -177,6 +177,13 @@ class Link:
             self.abort()
             self.exchange.fault = self.exchange.fault or "silence"
             self._take(Failed(self.action.call, TimedOut("No answer in time.")))
+
+
+def _is_rare(action: CallAgent, task: TaskEvidence) -> bool:
+    """A check of a quiet stream, or one after a refused cancel. At the usual rate, few runs would see one fail."""
+    if not isinstance(action.request, GetTaskRequest):
+        return False
+    return action.request.history_length == 1 or any(each.operation == "cancel" for each in task.exchanges[-2:-1])
 
 
 def _names_task(event: Event) -> bool:
