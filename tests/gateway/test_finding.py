@@ -80,6 +80,18 @@ def test_tasks_are_found_by_words_short_id_time_and_reason(team):
         assert server.request("GET", "/api/v1/tasks", params=bad).status_code == 400
 
 
+def test_an_admins_filter_by_agent_has_every_callers_tasks_and_those_handed_to_it(team):
+    admin, name, other = team.server.admin_key, team.member(), team.member()
+    done = [task("completed")]
+    direct = [team.send(name, done, key=key)["id"] for key in (team.key, team.server.key(), team.server.key())]
+    handed = team.send(other, [task("completed", metadata={"waybill": {"handoff": {"to": name}}})], wait=False)
+    team.show_when(handed, activeAgent=name)
+    page = found(team, admin, agent=name, limit=3)
+    rest = ids(team, key=admin, agent=name, cursor=page["next"])
+    assert ([row["id"] for row in page["tasks"]] + rest, page["total"]) == ([handed["id"], *direct[::-1]], 4)
+    assert ids(team, key=admin, agent=team.member()) == []
+
+
 def test_among_many_tasks_a_search_takes_the_newest_matches(team, monkeypatch):
     server, name = team.server, team.member()
     team.scripts = {"red": [[task("completed")]] * 4, "blue": [[task("completed")]]}
