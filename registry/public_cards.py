@@ -43,11 +43,17 @@ def security_schemes(required: bool, discovery_urls: Mapping[str, str]) -> dict[
 
 class PublicCards:
     def __init__(
-        self, base_url: str, grpc_port: int | None, schemes: Mapping[str, SecurityScheme], signer: Signer
+        self,
+        base_url: str,
+        grpc_port: int | None,
+        default_agent: str | None,
+        schemes: Mapping[str, SecurityScheme],
+        signer: Signer,
     ) -> None:
         self.base_url = base_url
         host = host_of(base_url)
         self._grpc_address = grpc_port and (f"[{host}]:{grpc_port}" if ":" in host else f"{host}:{grpc_port}")
+        self._default_agent = default_agent
         self._schemes = dict(schemes)
         self._signer = signer
 
@@ -84,8 +90,9 @@ class PublicCards:
                 AgentInterface(url=self.url(record), protocol_binding=binding, protocol_version=version)
                 for binding in (JSONRPC, HTTP_JSON)
             ]
-            if address := self._grpc_address:
-                tenant = record.name if version == "1.0" else ""  # 0.3 has none: it names the agent in metadata.
+            tenant = record.name if version == "1.0" else ""
+            # 0.3 has no tenant, so a client that knows only the card would reach the default agent.
+            if (address := self._grpc_address) and (tenant or record.name == self._default_agent):
                 interfaces += [
                     AgentInterface(url=address, protocol_binding=GRPC, protocol_version=version, tenant=tenant)
                 ]

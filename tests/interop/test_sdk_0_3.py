@@ -17,7 +17,8 @@ BINDINGS = ["JSONRPC", "HTTP+JSON", "GRPC"]
 
 def test_it_calls_a_1_0_agent_through_the_gateway_on_every_binding(server, sdk_agent):
     name = server.register(sdk_agent)
-    command = [side_python("a2a03"), PROGRAMS / "client.py", server.agent_url(name), name, server.key()]
+    arguments = [server.agent_url(name), f"127.0.0.1:{server.grpc_port}", name, server.key()]
+    command = [side_python("a2a03"), PROGRAMS / "client.py", *arguments]
     run = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=2 * PATIENCE)
     assert run.returncode == 0, run.stderr
     seen = json.loads(run.stdout)

@@ -38,6 +38,7 @@ def test_the_card_has_the_agents_skills_and_the_gateways_dialects_and_schemes(se
         (version, binding, f"127.0.0.1:{server.grpc_port}" if binding == "GRPC" else server.agent_url(name))
         for version in ("1.0", "0.3")
         for binding in ("JSONRPC", "HTTP+JSON", "GRPC")
+        if (version, binding) != ("0.3", "GRPC")
     } | {("1.0", "JSONRPC", server.api("GET", f"/agents/{name}")["url"])}
     assert card["supportedInterfaces"][0]["url"] == server.agent_url(name)
     assert list(card["securitySchemes"]) == ["bearer"]

@@ -93,6 +93,9 @@ class SdkCaller:
         offered = [
             it for it in self._card.supported_interfaces if (it.protocol_version, it.protocol_binding) == dialect
         ]
+        if dialect == ("0.3", "GRPC") and "waybill-agent" in (headers or {}):  # No card can offer it with that.
+            address = next(it.url for it in self._card.supported_interfaces if it.protocol_binding == "GRPC")
+            offered = [a2a.AgentInterface(url=address, protocol_binding="GRPC", protocol_version="0.3")]
         del self._card.supported_interfaces[:]
         self._card.supported_interfaces.append(offered[0])
         self._headers = headers or {}

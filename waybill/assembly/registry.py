@@ -102,7 +102,7 @@ async def open_registry(
             limit=lambda: limits.body_bytes,
         )
         schemes = security_schemes(trust.authenticator.required, trust.authenticator.discovery_urls)
-        public_cards = PublicCards(settings.base_url, settings.grpc_port, schemes, signer)
+        public_cards = PublicCards(settings.base_url, settings.grpc_port, settings.default_agent, schemes, signer)
         views = Views(registry, status_store, public_cards, trust.outbound, partial(read_figures, database))
         conformance_runs = ConformanceRuns(
             ConformanceStore(database),

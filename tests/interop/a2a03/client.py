@@ -1,4 +1,4 @@
-"""A caller on a2a-sdk 0.3.26, for that SDK's own environment. Usage: client.py AGENT_URL AGENT_NAME KEY
+"""A caller on a2a-sdk 0.3.26, for that SDK's own environment. Usage: client.py AGENT_URL GRPC_ADDRESS AGENT_NAME KEY
 
 Prints, as JSON, what it saw over each binding.
 """
@@ -11,7 +11,7 @@ import uuid
 import grpc
 import httpx
 from a2a import types
-from a2a.client import ClientConfig, ClientFactory
+from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
 
 PARTS = [
     {"kind": "text", "text": "echo"},
@@ -20,22 +20,22 @@ PARTS = [
 ]
 
 
-class Presenting:
+class AddsMetadata:
     """This SDK's gRPC transport sends no metadata of ours, so the channel adds it."""
 
     def __init__(self, metadata):
         self.metadata = metadata
 
-    async def present(self, continuation, details, request):
+    async def add(self, continuation, details, request):
         return await continuation(details._replace(metadata=grpc.aio.Metadata(*self.metadata)), request)
 
 
-class Unary(Presenting, grpc.aio.UnaryUnaryClientInterceptor):
-    intercept_unary_unary = Presenting.present
+class Unary(AddsMetadata, grpc.aio.UnaryUnaryClientInterceptor):
+    intercept_unary_unary = AddsMetadata.add
 
 
-class Streaming(Presenting, grpc.aio.UnaryStreamClientInterceptor):
-    intercept_unary_stream = Presenting.present
+class Streaming(AddsMetadata, grpc.aio.UnaryStreamClientInterceptor):
+    intercept_unary_stream = AddsMetadata.add
 
 
 async def last_task(client, parts, **fields):
@@ -74,7 +74,7 @@ async def exercise(connect):
     }
 
 
-async def main(url, name, key):
+async def main(url, grpc_address, name, key):
     metadata = [("authorization", f"Bearer {key}"), ("waybill-agent", name)]
 
     def channel(address):
@@ -82,11 +82,13 @@ async def main(url, name, key):
 
     seen = {}
     async with httpx.AsyncClient(headers=metadata[:1], timeout=60) as http:
+        card = await A2ACardResolver(http, url).get_agent_card()
+        card.additional_interfaces.append(types.AgentInterface(transport="GRPC", url=grpc_address))
         for binding in ("JSONRPC", "HTTP+JSON", "GRPC"):
 
             def connect(streaming=True, polling=False, binding=binding):
                 reach = {"httpx_client": http, "grpc_channel_factory": channel, "supported_transports": [binding]}
-                return ClientFactory.connect(url, ClientConfig(streaming=streaming, polling=polling, **reach))
+                return ClientFactory.connect(card, ClientConfig(streaming=streaming, polling=polling, **reach))
 
             seen[binding] = await exercise(connect)
     print(json.dumps(seen))
