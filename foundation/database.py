@@ -366,7 +366,8 @@ def _lock_in_order(connection: Connection, group: list[_Write]) -> None:
         if write.locks:
             wanted[write.locks.table].update(write.locks.keys)
     for table, keys in wanted.items():
-        if len(keys) > 1:
+        # One row needs no order, unless a write that is not batched, such as a sweep, may first lock others.
+        if len(keys) > 1 or (len(group) > 1 and any(write.batch is _one_by_one for write in group)):
             table.run(connection, list(keys))
 
 

@@ -300,3 +300,24 @@ async def test_groups_that_name_the_same_rows_in_opposite_orders_do_not_deadlock
         *(change(node, name) for node, names in zip(nodes, ["ab", "ba"], strict=True) for name in names)
     )
     assert len(attempts) == 4  # The loser of a deadlock is run again.
+
+
+async def test_a_group_locks_its_one_named_row_before_a_sweep_takes_others(nodes):
+    table = Lookup(Table("notes", MetaData(), Column("id", String)).c.id)
+    for name in "ab":
+        await nodes[0].write(note(name))
+    attempts = []
+
+    def lock(name, how=""):
+        def run(connection):
+            attempts.append(name)
+            connection.execute(text(f"SELECT 1 FROM notes WHERE id = :id FOR UPDATE {how}"), {"id": name})
+            connection.execute(text("SELECT pg_sleep(0.1)"))
+
+        return run
+
+    writes = []
+    for node, (swept, named) in zip(nodes, ["ab", "ba"], strict=True):
+        writes += [node.write(lock(swept, "SKIP LOCKED")), node.write(lock(named), locks=RowLocks(table, [named]))]
+    await asyncio.gather(*writes)
+    assert len(attempts) == 4
