@@ -12,7 +12,7 @@ def typed_url(text: str) -> str:
     if not text.isprintable() or " " in text or "\\" in text:
         raise ValueError("must be a host or a URL, with no space, backslash or control character")
     if "://" not in text:
-        text = f"{'http' if _is_loopback(host_of(text)) else 'https'}://{text}"
+        text = f"{'http' if is_loopback(host_of(text)) else 'https'}://{text}"
     try:
         url = urlsplit(text)
         usable = url.scheme in _PORTS and url.hostname and url.hostname.encode("idna") and url.port != 0
@@ -50,7 +50,7 @@ def base_of(url: str) -> str:
     return origin_of(url) + ("" if path.lower().endswith(".json") else path)
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

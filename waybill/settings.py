@@ -1,6 +1,5 @@
 """The settings: waybill.toml, overridden by WAYBILL_* variables, overridden by flags."""
 
-import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -26,6 +25,7 @@ from foundation.engines import Durability
 from foundation.workspaces.settings import WorkspaceName, WorkspaceSettings
 from gateway.limits import Limits
 from gateway.policies.settings import PolicySettings
+from registry.addresses import is_loopback
 from registry.search.settings import SearchSettings
 from registry.settings import AgentSettings, CatalogName, CatalogSettings, CheckedAgentName, RegistrySettings
 from waybill.locations import default_data_dir
@@ -53,13 +53,6 @@ def _table_name(name: str) -> str:
     if not (0 < len(name) <= 64 and name.isprintable()):
         raise ValueError("the name must be 1 to 64 printable characters")
     return name
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -121,7 +114,7 @@ class Settings(BaseModel):
 
     @property
     def on_loopback(self) -> bool:
-        return _is_loopback(self.host)
+        return is_loopback(self.host)
 
     @property
     def local_url(self) -> str:
@@ -151,7 +144,7 @@ class Settings(BaseModel):
                 f"--no-auth makes every caller an admin, so it works on loopback only, not on {self.host}. "
                 "Drop it and give callers keys (`waybill keys create NAME`), or use --host 127.0.0.1"
             )
-        if self.no_auth and (self.trusted_proxies or not _is_loopback(urlsplit(self.base_url).hostname)):
+        if self.no_auth and (self.trusted_proxies or not is_loopback(urlsplit(self.base_url).hostname or "")):
             raise ValueError(
                 "--no-auth would make everybody behind the proxy an admin. Drop it, or public_url and trusted_proxies"
             )

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     import grpc
     import httpx2
 
-_MAX_REDIRECTS = 5
+MAX_REDIRECTS = 5
 _CACHED_URLS = 32
 _METHOD_PRESERVING = (307, 308)
-_REDIRECTS = (301, 302, 303, 307, 308)
+REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class FetchError(Exception):
@@ -125,7 +125,7 @@ class HttpClient:
         """
         target = self._target(url)
         response = await self._send(method, target, headers, body)
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             if response.status not in _METHOD_PRESERVING:
                 break
             moved = _location(target.url, response)
@@ -143,11 +143,11 @@ class HttpClient:
         where = "the address"
         try:
             async with asyncio.timeout(timeout):
-                for _ in range(_MAX_REDIRECTS + 1):
+                for _ in range(MAX_REDIRECTS + 1):
                     target = self._target(url)
                     where = str(target.url.with_query(None))[:200]
                     async with await self._send("GET", target, headers, None) as response:
-                        if response.status not in _REDIRECTS:
+                        if response.status not in REDIRECTS:
                             return Fetched(response.status, response.headers, await _read(response, limit), url)
                         moved = _location(target.url, response)
                     if moved is None:
@@ -155,7 +155,7 @@ class HttpClient:
                     if headers and _origin(moved) != _origin(target.url):
                         headers = {k: v for k, v in headers.items() if k.lower() not in ("authorization", "cookie")}
                     url = str(moved)
-                raise FetchError(f"it redirects more than {_MAX_REDIRECTS} times.")
+                raise FetchError(f"it redirects more than {MAX_REDIRECTS} times.")
         except EgressDenied as denied:
             raise FetchError(str(denied)) from denied
         except TimeoutError:

@@ -11,6 +11,7 @@ from yarl import URL
 from a2a_wire.errors import LinkError
 from foundation.api import Problem
 from foundation.callers import Caller
+from foundation.outbound.client import MAX_REDIRECTS, REDIRECTS
 from gateway.files.download import STALL_SECONDS, Download
 from gateway.files.ranges import span_of
 from gateway.files.transfers import Transfers
@@ -23,8 +24,6 @@ from registry.records import AgentRecord
 
 # With the gateway's credential, these would show every caller's tasks.
 _PROTOCOL_PATH = re.compile(r"/tasks(/[^/]*)?/*$|/pushNotificationConfigs", re.IGNORECASE)
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 5
 _BUFFER_BYTES = 512 * 1024
 _CONTENT_RANGE = re.compile(r"bytes [0-9]+-[0-9]+/([0-9]{1,20})")
 _ABOUT_THE_BYTES = ("ETag", "Last-Modified", "Repr-Digest", "Content-Length", "Content-Range")
@@ -69,11 +68,11 @@ class FileRelay:
             http = http.at_address(url.host or "", file.address)
         if "," not in asked.get("range", ","):
             headers |= {name: asked[name] for name in ("range", "if-range") if name in asked}
-        for _ in range(_MOST_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             if _PROTOCOL_PATH.search(url.path):
                 raise Problem(403, "That address is part of the agent's A2A interface, so it is not relayed as a file.")
             response = await http.request("GET", str(url), headers=headers)
-            if response.status not in _REDIRECTS or "Location" not in response.headers:
+            if response.status not in REDIRECTS or "Location" not in response.headers:
                 break
             response.release()
             url = url.join(URL(response.headers["Location"]))

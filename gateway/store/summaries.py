@@ -48,7 +48,7 @@ class Summaries:
         return found | {task_id: summary_of(text) for task_id, text in texts.items()}
 
     async def hashes_for(self, search: str) -> list[str]:
-        """What `Selection.words` takes. Waits a moment for the newest tasks to become searchable."""
+        """What `listing.search` takes. Waits a moment for the newest tasks to become searchable."""
         self._sooner.set()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._next_pass.wait(), _SEARCH_WAITS_SECONDS)
