@@ -45,6 +45,7 @@ class FeedReader:
         self._stop: A2AError | None = None
         self._has_news = False
         self._waiting: asyncio.Future[None] | None = None
+        self._poll: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -54,6 +55,8 @@ class FeedReader:
 
     def close(self) -> None:
         self._drop_given()
+        if self._poll:
+            self._poll.cancel()
         self._feed.forget(self)
 
     @property
@@ -108,6 +111,12 @@ class FeedReader:
     def fall_behind(self) -> None:
         self._buffer, self._bytes, self._behind = [], 0, True
         self._wake()
+
+    def poll_later(self) -> None:
+        """Reads the journal again in a second. Each read asks anew, so this replaces the poll that was waiting."""
+        if self._poll:
+            self._poll.cancel()
+        self._poll = asyncio.get_running_loop().call_later(_POLL_SECONDS, self.fall_behind)
 
     def stop(self, why: A2AError) -> None:
         self._stop = why
@@ -171,7 +180,7 @@ class Feed:
                     partial(reading_nodes.add, task_id=task_id, node_id=node_id), locks=task_locks(task_id)
                 )
             except StoreUnavailable:
-                asyncio.get_running_loop().call_later(_POLL_SECONDS, reader.fall_behind)
+                reader.poll_later()
                 return head
         raise TaskNotFound(f"Task {task_id} has been deleted.")
 
