@@ -69,7 +69,10 @@ class EventStream:
                 self._keeping_alive.cancel()
 
     async def close(self, last: bytes) -> None:
-        await self._write(last, more=False)
+        """Ends the stream after `run` has raised, unless the caller has stalled."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._write(last, more=False)
 
     async def _write_all(self, frames: AsyncGenerator[bytes, None]) -> None:
         async for data in frames:
@@ -82,7 +85,7 @@ class EventStream:
             data = piece = b""  # The next may be long in coming.
         if self._keeping_alive:
             await self._keeping_alive
-        await self.close(b"")
+        await self._write(b"", more=False)
 
     def _check(self, limit: asyncio.Timeout) -> None:
         """Ends a stream whose write has stalled, and writes to one that has been quiet."""

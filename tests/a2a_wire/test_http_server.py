@@ -8,6 +8,7 @@ import httpx2
 import pytest
 
 from a2a_wire import errors
+from a2a_wire.server.sse import EventStream
 from a2a_wire.types import (
     ListTasksRequest,
     Part,
@@ -265,6 +266,19 @@ async def test_a_reader_that_takes_nothing_has_its_stream_ended(http, canned, mo
         http.stream("GET", f"{quick.url}/tasks/t1:subscribe"),
     ):
         await asyncio.wait_for(ended.wait(), PATIENCE)
+
+
+async def test_a_streams_closing_error_does_not_wait_for_ever_on_a_reader_that_takes_nothing(monkeypatch):
+    monkeypatch.setattr("a2a_wire.server.sse.STALL_SECONDS", 0.05)
+    offered = []
+
+    async def stalled(message):
+        offered.append(message)
+        if message["type"] == "http.response.body":
+            await asyncio.Event().wait()
+
+    await asyncio.wait_for(EventStream(None, stalled, dict, 15).close(b"the error"), PATIENCE)
+    assert offered[-1]["body"] == b"the error"
 
 
 async def test_a_slow_reader_holds_its_stream_back(http, canned):

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from tests.support.loopback import Served
 from tests.support.server import text_of
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_for
 from waybill.server import connection, waiting_connections
 from waybill.server.waiting_connections import WaitingConnections
 
@@ -118,3 +118,20 @@ def test_a_flood_of_unfinished_requests_costs_only_the_flooder_its_oldest(limit,
         bob.sendall(b"hi")
         assert bob.recv(100).startswith(b"HTTP/1.1 200")
         assert httpx2.post(served.url, content=b"new", trust_env=False).content == b"new"
+
+
+def test_a_response_that_is_given_up_frees_its_connection_though_the_client_takes_nothing(monkeypatch):
+    lost = []
+    connection_lost = connection.HttpConnection.connection_lost
+    monkeypatch.setattr(connection.HttpConnection, "connection_lost", lambda *both: lost.append(connection_lost(*both)))
+
+    async def give_up(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        with contextlib.suppress(TimeoutError):
+            while True:
+                async with asyncio.timeout(0.2):
+                    await send({"type": "http.response.body", "body": bytes(65536), "more_body": True})
+
+    with serving(app=give_up) as served, socket.create_connection(("127.0.0.1", served.port), PATIENCE) as sock:
+        sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        wait_for(lambda: lost, "the connection to be dropped")

@@ -15,19 +15,19 @@ PROGRESS_BYTES = 1024
 
 
 class _JoinsHead:
-    """Stands for the transport of one response, and sends its head with the start of its body if that is ready."""
+    """Stands for the transport of one response. Sends its head with its first bytes, and drops a stalled client."""
 
-    __slots__ = ("_head", "_loop", "_transport")
+    __slots__ = ("_connection", "_head", "_transport")
 
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport = transport
-        self._loop = loop
+    def __init__(self, connection: HttpToolsProtocol) -> None:
+        self._connection = connection
+        self._transport = connection.transport
         self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
         if self._head is None:
             self._head = data
-            self._loop.call_soon(self._flush)
+            self._connection.loop.call_soon(self._flush)
         elif self._head:
             head, self._head = self._head, b""
             self._transport.writelines((head, data))
@@ -36,7 +36,10 @@ class _JoinsHead:
 
     def close(self) -> None:
         self._flush()
-        self._transport.close()
+        if self._connection.flow.write_paused and not self._connection.cycle.response_complete:
+            self._transport.abort()  # The client has stalled, and a close would wait for it to take the rest.
+        else:
+            self._transport.close()
 
     def _flush(self) -> None:
         if self._head and not self._transport.is_closing():
@@ -113,7 +116,7 @@ class HttpConnection(HttpToolsProtocol):
             self._in_head, self._head_bytes = False, 0
             self._stop_waiting()
             super().on_headers_complete()
-            self.cycle.transport = cast(asyncio.Transport, _JoinsHead(self.transport, self.loop))
+            self.cycle.transport = cast(asyncio.Transport, _JoinsHead(self))
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
