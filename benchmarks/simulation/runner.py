@@ -169,7 +169,7 @@ class Runner:
             and isinstance(result, Received)
             and (found := policies.decide_on_result(result.event, action.agent_id, ruling))
         ):
-            self.take(ResultScreened(result.call, found))
+            self.take(ResultScreened(result.call, found, (result.event,)))
         self.take(result)
 
     def _set_timer(self) -> None:

@@ -7,11 +7,12 @@ from a2a_wire.types import CancelRequest, Event, Task
 from foundation.backoff import backoff
 from gateway.delegation.terms import MICRO
 from gateway.machine import authorization
-from gateway.machine.events import read_report, remote_task_of, take_event
+from gateway.machine.events import remote_task_of, take_event
 from gateway.machine.legs import leave_leg
 from gateway.machine.state import Machine, OpenCall, Retry
 from gateway.machine.transitions import Gate, Purpose
 from gateway.machine.translation import Inbound
+from gateway.machine.usage import read_report
 from gateway.reasons import CANCELED
 
 _CANCEL_SECONDS = 10

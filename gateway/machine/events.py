@@ -1,13 +1,11 @@
 """Takes what the active leg's agent says into the journal, and acts on the end of its turn."""
 
-from pydantic import ValidationError
-
 from a2a_wire.errors import A2AError, Oversized, Unreadable
 from a2a_wire.lifecycle import INTERRUPTED, TERMINAL
 from a2a_wire.types import ArtifactUpdate, Event, Message, Role, StatusUpdate, Task, TaskState, TaskStatus
 from gateway.answer import ENDED_ON_PROGRESS, read_status
 from gateway.delegation import extension
-from gateway.delegation.extension import KEY, AgentReport, Usage
+from gateway.delegation.extension import KEY, AgentReport
 from gateway.delegation.terms import MICRO, overspent
 from gateway.machine import backends, journal
 from gateway.machine.legs import leave_leg
@@ -15,7 +13,7 @@ from gateway.machine.records import CommandOutcome, Completion, Move
 from gateway.machine.state import SHORT_HISTORY, Machine, OpenCall
 from gateway.machine.transitions import SENDS, WATCHES
 from gateway.machine.translation import Inbound
-from gateway.machine.usage import with_framework_usage
+from gateway.machine.usage import count_usage, read_report, with_framework_usage
 from gateway.machine.withholding import withhold
 from gateway.reasons import TOO_MANY_ITEMS, Ending, Reason, failed, rejected, too_large
 from gateway.rules.chunks import whole_message
@@ -166,14 +164,6 @@ def unusable(machine: Machine, error: Unreadable | Oversized) -> None:
         agent_failed(machine, Reason.INVALID_AGENT_RESPONSE, f"The agent sent something that cannot be read: {error}")
 
 
-def read_report(event: Event) -> AgentReport | None:
-    message = event.status.message if isinstance(event, Task | StatusUpdate) else None
-    try:
-        return extension.read_report(message.metadata if message else None, event.metadata)
-    except ValidationError as error:
-        raise Unreadable(extension.describe(error)) from None
-
-
 def _end_turn(machine: Machine, entry: JournalEntry, report: AgentReport | None) -> None:
     """The agent's turn is over. So is the caller's, unless the task moves on or its result has yet to be checked."""
     entry = _with_whole_message(machine, entry)
@@ -254,13 +244,11 @@ def _noting_progress(machine: Machine, closing: JournalEntry) -> JournalEntry:
 
 
 def _take_report(machine: Machine, report: AgentReport) -> bool:
-    """True if the spending has changed. Agents report totals, so a repeated or outdated report changes nothing."""
-    leg, usage = machine.task.leg, report.usage or Usage()
+    """True if the spending has changed."""
+    leg = machine.task.leg
     before = leg.spent
     journal.warn(machine, extension.warnings_about(report.unknown_keys, machine.agent.name))
-    if usage.usd is not None:
-        leg.usd = max(leg.usd or 0, round(usage.usd * MICRO))
-    leg.tokens = max(leg.tokens, usage.tokens or 0)
+    count_usage(leg, report)
     return leg.spent != before
 
 

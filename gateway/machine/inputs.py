@@ -114,6 +114,8 @@ class ResultScreened:
 
     call: CallId
     decisions: tuple[PolicyDecision, ...]
+    events: tuple[Event, ...] = ()
+    """What they have decided on. If it is denied, only the usage that it reports is read."""
 
 
 CallResult: TypeAlias = Received | Ended | Failed | LookedUp | Validated | Screened | ResultScreened

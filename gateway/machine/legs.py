@@ -11,6 +11,7 @@ from gateway.machine.deciders import note_decision
 from gateway.machine.records import CommandOutcome, Hold, Leg, Move, Queued, StoredError, TaskRecord
 from gateway.machine.state import Machine, Watch
 from gateway.machine.transitions import MAY_HAVE_ARRIVED, SENDS, Delivery, Purpose, Trigger
+from gateway.machine.usage import count_withheld
 from gateway.reasons import CANCELED, Ending, Reason, canceled, failed, too_large
 from gateway.rules.fold import JournalEntry
 
@@ -47,6 +48,8 @@ def leave_leg(
         _close(machine, agent_knows=agent_knows, has_failed=isinstance(wish, Ending) and wish.state in _FAILED)
     if task.hold:
         note_decision(task)
+    if progress.withheld:
+        count_withheld(machine, progress.withheld)
     progress.move = progress.refusal = progress.unchecked = task.hold = None
     progress.needs_token, progress.clearance, progress.withheld = False, None, None
     machine.effects.reserve, machine.effects.changed = None, True

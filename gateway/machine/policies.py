@@ -88,6 +88,8 @@ def result_screened(machine: Machine, result: ResultScreened) -> None:
         return  # Nothing from a leg that has been left is journalled.
     record(machine, result.decisions, progress.turn)
     if denial := verdict.first("deny"):
+        progress.withheld = progress.withheld or Withheld(why=denial.sentence)
+        progress.withheld.events += result.events
         leave_leg(machine, failed(Reason.POLICY, denial.sentence))
     elif (hold := verdict.first("hold")) and progress.withheld is None and task.leg.released_turn != progress.turn:
         progress.withheld, machine.effects.changed = Withheld(why=hold.sentence), True

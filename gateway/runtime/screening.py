@@ -155,7 +155,7 @@ class ResultScreen:
     async def _give(self, events: list[Event], call: Call) -> bool:
         """False if the result is denied. The machine then learns only which task it has to stop."""
         if decisions := self._inspection.take_decisions():
-            self._report(ResultScreened(self._call_id, decisions))
+            self._report(ResultScreened(self._call_id, decisions, tuple(events)))
             if any(decision.action == "deny" for decision in decisions):
                 blank = TaskStatus(state=TaskState.WORKING)
                 self._report(

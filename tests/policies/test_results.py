@@ -130,3 +130,23 @@ def test_what_a_person_writes_to_the_caller_is_a_result(gateway, scripted_agent,
     held = gateway.send(under("redact", approval=True), "Go.", key=key)
     assert CUT_CARD in json.dumps(gateway.api("POST", f"/tasks/{held['id']}/deny", {"reason": card}))
     assert not is_stored(gateway, card)
+
+
+@pytest.mark.parametrize("way", ["denied by the policy", "deny", "cancel", "take-over", "approve"])
+def test_what_a_result_has_cost_is_charged_once_even_if_nobody_is_shown_it(gateway, scripted_agent, under, way):
+    first, second = (message(text)["message"] | {"metadata": {"used": 10}} for text in (f"{new_card()}?!", "Done."))
+    working = status("working")
+    working["statusUpdate"]["status"] |= {"message": first}
+    is_held = way != "denied by the policy"
+    before = [task("working"), working, working] if is_held else []
+    scripted_agent.on(STREAM, *before, task("completed", history=[first, second])).on("CancelTask", task("canceled"))
+    gateway.api("PUT", f"/workspaces/{(workspace := f'w{new_card()[-6:]}')}", {})
+    name = under(
+        "hold" if is_held else "deny", usage={"tokens": "used", "perMessage": True, "usdPerMillionTokens": 1e5}
+    )
+    sent = gateway.send(name, "Go.", key=gateway.key(workspace=workspace))
+    if is_held:
+        gateway.api("POST", f"/tasks/{sent['id']}/{way}", {})
+    spent = gateway.api("GET", f"/tasks/{sent['id']}")["spent"]
+    assert (spent["tokens"], spent["usd"]) == (20, 2)
+    assert gateway.api("GET", f"/workspaces/{workspace}/usage")["spent"]["usd"] == 2
