@@ -153,8 +153,8 @@ class Intake:
         sealed = self._pusher.seal(webhook, call.version) if webhook else None
         secrets = self._forwarded.seal(self._known_agents(agent, task, asked), call.received)
         secrets |= self._user_tokens.seal(caller, task)
-        names_files = any(part.url for part in request.message.parts)
-        attachments = await self._links.attachments(caller, request.message) if names_files else None
+        names_files = any(part.url for message in (request.message, as_sent.message) for part in message.parts)
+        attachments = await self._links.attachments(caller, request.message, as_sent.message) if names_files else None
         encoded = await self._codec.encode(caller.id, command.to_json())
         turn_to_write = partial(self._feed.database.turn_to_write, caller.id, len(encoded.stored))
         if task:

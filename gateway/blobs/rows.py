@@ -43,6 +43,14 @@ def untie(connection: Connection, task_ids: Collection[str], now: int) -> None:
         connection.execute(delete(ties).where(theirs))
 
 
+def expire(connection: Connection, caller_id: str, blob_ids: Collection[str], sweep_at: int) -> None:
+    """Brings forward the sweep of those of the caller's blobs that no task has."""
+    if found := lock_owned(connection, caller_id, blob_ids) if blob_ids else None:
+        connection.execute(
+            update(blobs).where(blobs.c.id.in_(found), blobs.c.sweep_at > sweep_at).values(sweep_at=sweep_at)
+        )
+
+
 def find(connection: Connection, blob_id: str) -> Blob | None:
     row = connection.execute(_BLOBS.where(blobs.c.id == blob_id, _WHOLE)).first()
     return Blob(*row) if row else None

@@ -28,12 +28,16 @@ class FileLinks:
         self._base_url = base_url
         self._key = key
 
-    async def attachments(self, caller: Caller, message: Message) -> Attachments | None:
-        """A relayed file that the caller could not download itself is left out, and stays a plain URL."""
+    async def attachments(self, caller: Caller, message: Message, as_sent: Message) -> Attachments | None:
+        """`message` is what policies have left of `as_sent`.
+
+        A relayed file that the caller could not download itself is left out, and stays a plain URL.
+        """
         refs = set(self.refs(message).values())
-        if not refs:
+        redacted = {ref.key for ref in self.refs(as_sent).values() if not ref.task_id and ref not in refs}
+        if not (refs or redacted):
             return None
-        if len(refs) > _MOST_FILES:
+        if len(refs) + len(redacted) > _MOST_FILES:
             raise InvalidParams(f"A message may name {_MOST_FILES} of the gateway's files. Send them as one archive.")
         query = partial(files.relayed_files, caller_id=caller.id, refs=[ref for ref in refs if ref.task_id])
         relayed = [
@@ -41,7 +45,7 @@ class FileLinks:
             for file in await self._database.read(query)
             if (agent := self._registry.get(file.agent_id)) and self._registry.authorize(caller, Access.READ_OWN, agent)
         ]
-        return Attachments(caller.id, [ref.key for ref in refs if not ref.task_id], relayed)
+        return Attachments(caller.id, [ref.key for ref in refs if not ref.task_id], relayed, redacted)
 
     async def signed(self, task_id: str, message: Message) -> Message:
         """The message with a link in place of each URL of a file that the task holds."""

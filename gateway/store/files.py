@@ -6,13 +6,17 @@ from typing import NamedTuple
 from sqlalchemy import Connection, insert, select
 
 from a2a_wire.errors import InvalidParams
+from foundation.schema import now_us
 from gateway.blobs import rows as blob_rows
 from gateway.blobs.tables import ties
+from gateway.delegation.terms import MICRO
 from gateway.machine.effects import RelayedFile
 from gateway.rules.file_urls import FileRef
 from gateway.store.tables import files, tasks
 
 _KEYS_PER_QUERY = 500
+_REDACTED_UPLOAD_US = 300 * MICRO
+"""Time enough to repeat the message, or to send the same upload to other agents."""
 
 
 class Attachments(NamedTuple):
@@ -22,6 +26,8 @@ class Attachments(NamedTuple):
     uploads: Collection[str]
     relayed: Sequence[RelayedFile]
     """Already found to be the caller's."""
+    redacted: Collection[str]
+    """Uploads that a policy has left out of the message, or replaced by a copy."""
 
 
 def relayed_files(connection: Connection, caller_id: str, refs: Collection[FileRef]) -> list[RelayedFile]:
@@ -48,6 +54,7 @@ def no_such_upload(key: str) -> InvalidParams:
 def attach(connection: Connection, task_id: str, attachments: Attachments) -> None:
     """A relayed file gets a row in this task too, so that it outlasts the task that it came from."""
     blob_rows.tie(connection, task_id, attachments.uploads)
+    blob_rows.expire(connection, attachments.caller_id, attachments.redacted, now_us() + _REDACTED_UPLOAD_US)
     relayed = {file.key: file for file in attachments.relayed}
     for key in relayed.keys() - held(connection, task_id, list(relayed)):
         row = {"task_id": task_id, **relayed[key]._asdict(), "url": relayed[key].url.encode()}

@@ -1,8 +1,11 @@
 """Policies on what goes to an agent, through a real server."""
 
 import base64
+import contextlib
 import json
 import signal
+import sqlite3
+import time
 
 import pytest
 
@@ -13,6 +16,7 @@ from tests.support.sdk_peers import SdkCaller
 from tests.support.server import error_of, state_of, user_message
 from tests.support.waiting import wait_for
 from tests.support.wire import each_dialect
+from waybill.locations import STORE
 
 DONE, ASKS = task("completed", artifact="done"), task("input-required", "Which card?")
 
@@ -169,6 +173,19 @@ def test_an_upload_goes_by_its_link_if_clean_and_else_as_a_redacted_copy(gateway
     assert unread == {"text": "[redacted: a file that cannot be read]"}
     missing = user_message("", parts=[{"url": f"{gateway.url}/api/v1/files/{'0' * 40}"}])
     assert error_of(gateway.rpc(name, "SendMessage", {"message": missing})) == "INVALID_PARAMS"
+
+
+@pytest.mark.parametrize("policy", ["redact", "deny"])
+def test_the_original_of_a_redacted_upload_is_kept_only_for_minutes(gateway, scripted_agent, under, policy):
+    scripted_agent.on(STREAM, DONE)
+    cut, used, unused = (gateway.request("POST", "/api/v1/files", content=new_card()).json() for _ in range(3))
+    gateway.send(under("none"), "", parts=[{"url": used["url"]}])
+    name, params = under(policy), {"message": user_message("", parts=[{"url": each["url"]} for each in (cut, used)])}
+    first, again = (gateway.call(name, "SendMessage", params)["task"] for _ in range(2))
+    assert first["id"] == again["id"]
+    with contextlib.closing(sqlite3.connect(gateway.data_dir / STORE)) as store:
+        left = dict(store.execute("SELECT id, sweep_at / 1e6 - ? FROM blobs", [time.time()]))
+    assert left[cut["id"]] <= 300 and left[used["id"]] is None and left[unused["id"]] > 80_000
 
 
 def test_a_relayed_file_is_read_for_the_next_agent(gateway, scripted_agent, under):
