@@ -1,5 +1,6 @@
 """Stems in languages other than English. A card's language is told by its script, or else by its commonest words."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -39,6 +40,9 @@ _COMMON_WORDS: Final = {
     "swedish": "och av för på är som det den från eller att ett",
     "turkish": "ve bir için ile bu veya olarak göre",
 }
+_ARTICLE: Final = "\u0627\u0644"
+# Arabic's article, after any "and", "so", "with" or "like", or as it is shortened after "for".
+_JOINED_ARTICLE: Final = re.compile(f"^[\u0648\u0641]?(?:[\u0628\u0643]?{_ARTICLE}|\u0644\u0644)(?=...)")
 
 
 class Languages:
@@ -64,9 +68,19 @@ class Languages:
         return found
 
     def stems(self, word: str, languages: Iterable[str]) -> list[tuple[str, str]]:
-        """Each of these languages that is written in the word's script, with the word's stem in it."""
+        """Each of these languages that is written in the word's script, with the word's stems in it."""
         possible = _BY_SCRIPT.get(_script(word[0]), _COMMON_WORDS)
-        return [(language, self._stemmer(language).stemWord(word)) for language in languages if language in possible]
+        return [
+            (language, self._stemmer(language).stemWord(form))
+            for language in languages
+            if language in possible
+            for form in _forms(word, language)
+        ]
+
+
+def _forms(word: str, language: str) -> set[str]:
+    """Snowball takes an Arabic word with no article for a verb, and so cuts the first letter off many nouns."""
+    return {word, _ARTICLE + _JOINED_ARTICLE.sub("", word)} if language == "arabic" else {word}
 
 
 def _script(letter: str) -> str:

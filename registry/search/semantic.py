@@ -11,7 +11,7 @@ from typing import Final, TypeVar
 
 from agent_cards.model import AgentCard
 from foundation.background import Background
-from foundation.database import Database
+from foundation.database import Database, StoreUnavailable
 from registry.search.embedding import Embedder, Vectors
 from registry.search.index import Ranking
 from registry.search.passages import Passages
@@ -108,22 +108,30 @@ class SemanticRanker:
 
     async def _read_some(self) -> None:
         batch = _newest(self._to_read, _AGENTS_PER_READ)
-        stored = await self._store.read(_texts(batch))
+        stored = await self._stored(_texts(batch))
         random.shuffle(batch)  # Nodes that start together then embed different agents, and read each other's.
         self._to_embed.update(self._settle(self._to_read, batch, stored))
 
     async def _embed_some(self) -> None:
         batch = _newest(self._to_embed, _AGENTS_PER_WRITE)
         texts = _texts(batch)
-        vectors, made = await self._store.read(texts), {}
+        vectors, made = await self._stored(texts), {}
         for text in texts - vectors.keys():
             try:
                 made[text] = await _on(self._cards, self._embedder.passage, text)
             except Exception:
                 logger.exception("A card could not be embedded, so its agent is found by keyword only.")
-        if made:
-            await self._store.add(made)
         self._settle(self._to_embed, batch, vectors | made)
+        if made:
+            with suppress(StoreUnavailable):  # Then the next start makes them again.
+                await self._store.add(made)
+
+    async def _stored(self, texts: set[str]) -> dict[str, bytes]:
+        """The store only saves work, so search does without it during an outage."""
+        try:
+            return await self._store.read(texts)
+        except StoreUnavailable:
+            return {}
 
     def _settle(
         self, queue: dict[str, Passages], batch: list[tuple[str, Passages]], embeddings: Mapping[str, bytes]

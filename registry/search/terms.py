@@ -76,9 +76,11 @@ class Analyzer:
         """The stems that the text's words have in these languages, each with the term of its word."""
         if not languages:
             return set()
+        # The marks that are left after composing, such as Arabic's vowels, would cut a word in pieces.
+        text = _ACCENTS.sub("", unicodedata.normalize("NFKC", text).lower())
         return {
             ((language, _unaccented(stem)), term)
-            for word in {word for _, word in _TOKEN.findall(unicodedata.normalize("NFKC", text).lower()) if word}
+            for word in {word for _, word in _TOKEN.findall(text) if word}
             for term in self.terms(word)[:1]
             # A stemmer expects accents, and people leave them out.
             for spelling in {word, _unaccented(word) or word}

@@ -1,10 +1,14 @@
+import asyncio
+
 import pytest
 from sqlalchemy import select, update
 
+from foundation.database import StoreUnavailable
 from registry.search import ModelUnavailable, SearchSettings, open_search
 from registry.search.store import EmbeddingStore
 from registry.tables import embeddings
 from tests.support.search import filled, found, hits, put
+from tests.support.waiting import PATIENCE
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -46,6 +50,19 @@ async def test_a_model_finds_by_meaning_and_another_node_or_a_restart_embeds_not
         put(search, "desk", "Answers questions", examples=["Where is my parcel?", "Cancel my order"])
         await search.caught_up()
     assert embedded[13:] == ["Cancel my order"]
+
+
+@pytest.mark.parametrize("refused", ["read", "write"])
+async def test_a_store_that_is_unavailable_keeps_no_agent_from_being_found_by_meaning(
+    database, embedded, monkeypatch, refused
+):
+    async def refuse(*_):
+        raise StoreUnavailable
+
+    monkeypatch.setattr(database, refused, refuse)
+    async with open_search(SearchSettings(model=MODEL), database) as search, asyncio.timeout(PATIENCE):
+        await filled(search).caught_up()
+        assert await found(search, "I am sick and need a checkup", 1) == ["clinic"]
 
 
 def test_an_agent_that_is_not_embedded_yet_is_ranked_by_its_words():
