@@ -16,7 +16,7 @@ from registry import policy
 from registry.authorization import Access
 from registry.card_versions import Difference, differences
 from registry.credentials import BOUND_SETTINGS
-from registry.directory import Registry
+from registry.directory import Registry, no_such_agent
 from registry.filters import AgentFilters
 from registry.health import Prober
 from registry.records import AgentRecord, AgentSettings
@@ -80,7 +80,7 @@ class VersionList(ApiModel):
 def visible(registry: Registry, caller: Caller, name: str) -> AgentRecord:
     record = registry.named(name)
     if record is None or not registry.authorize(caller, Access.INSPECT, record):
-        raise Problem(404, f"There is no agent {name[:64]!r} that you may use. `waybill agents list` shows them.")
+        raise Problem(404, no_such_agent(name).message)
     return record
 
 

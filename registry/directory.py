@@ -137,7 +137,7 @@ class Registry:
         return self._connections_of(record).agent(interface, partial(self.count_repair, record.id), address)
 
     def connect_to_any(self, record: AgentRecord) -> Agent:
-        """For a call that belongs to no conversation. Of several backends, it goes to the heaviest that is well."""
+        """For a call that belongs to no conversation. Of several backends, it goes to the heaviest that is healthy."""
         replicas = self.replicas.of(record)
         best = max(replicas, key=lambda each: (not each.probe.failed, each.backend.weight), default=None)
         return self.connect(record, best.interface, best.address) if best else self.connect(record)
@@ -181,7 +181,7 @@ class Registry:
         self._listeners.append(listener)
 
     async def add(self, record: AgentRecord, original: bytes = b"") -> AgentRecord:
-        """Raises Taken."""
+        """Raises NameTaken."""
         try:
             record = await self._store.add(record, original)
         except BaseException:

@@ -169,6 +169,10 @@ def segment(text: str) -> str:
     return quote(text.strip(), safe="", errors="replace")
 
 
+def task_path(task_id: str, *rest: str) -> str:
+    return "/".join(["/api/v1/tasks", segment(task_id), *rest])
+
+
 def _is_url(text: str) -> bool:
     try:
         url = urlsplit(text)

@@ -13,7 +13,7 @@ from a2a_wire.lifecycle import RESTING
 from a2a_wire.types import ArtifactUpdate, Event, Message, Part, Task, TaskState
 from a2a_wire.v1 import read_event
 from gateway.rules.file_urls import own_path
-from waybill.client import GatewayClient, Refused, segment
+from waybill.client import GatewayClient, Refused, task_path
 from waybill.terminal import one_line
 
 _LARGEST_FILE: Final = 64 * 1024 * 1024
@@ -55,15 +55,14 @@ class Recording:
 
 
 def load_recording(client: GatewayClient, task_id: str) -> Recording:
-    path = f"/api/v1/tasks/{segment(task_id)}"
-    view = client.get(path)
+    view = client.get(task_path(task_id))
     events = [
         RecordedEvent(
             datetime.fromisoformat(entry["at"]),
             read_event(json.dumps(entry["event"]).encode()),
             [Message.model_validate(message) for message in entry["history"]],
         )
-        for entry in client.get(f"{path}/export").get("events") or ()
+        for entry in client.get(task_path(task_id, "export")).get("events") or ()
         if entry["seq"] <= view["seq"]
     ]
     return Recording(view, Task.model_validate(view["task"]), events)

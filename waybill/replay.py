@@ -11,7 +11,7 @@ from typing import Any, Final, Self
 from a2a_wire.types import Message, Part, Role, Task
 from gateway.answer import answer_of, content_of, read_status
 from gateway.delegation.extension import KEY, without_ours
-from waybill.client import GatewayClient, Refused, segment
+from waybill.client import GatewayClient, Refused, segment, task_path
 from waybill.recordings import (
     Recording,
     is_at_gateway,
@@ -110,7 +110,7 @@ class Replayer:
         finally:
             if not (view and view["endedAt"]):
                 with contextlib.suppress(Failure):
-                    self._client.post(f"/api/v1/tasks/{new_id}/cancel")
+                    self._client.post(task_path(new_id, "cancel"))
 
     def _messages_of(self, original: Recording) -> list[Message]:
         messages = _callers_messages(original.task)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, TypeAlias
@@ -9,6 +10,9 @@ from typing import Annotated, TypeAlias
 import typer
 
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+CANNOT_RUN = 2
+"""The exit code of a command that judges something, and could not. It exits 1 for a bad verdict."""
 
 # Control characters (tab and newline aside), bidirectional overrides, and surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,6 +24,12 @@ class Failure(Exception):
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+
+
+def treat_sigterm_as_ctrl_c() -> None:
+    """SIGTERM then does whatever Ctrl-C does at the time, even in a job that was started with Ctrl-C ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def safe(text: object) -> str:

@@ -1,7 +1,6 @@
 """A message as a prompt, and an ACP agent's content, plans and diffs as parts. No I/O."""
 
 import difflib
-import json
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import TypeAlias
@@ -11,6 +10,7 @@ from acp import schema
 from a2a_wire.documents import standard_base64
 from a2a_wire.errors import Unreadable
 from a2a_wire.types import Part
+from adapters.parts import as_text
 from gateway.answer import is_file
 
 ContentBlock: TypeAlias = (
@@ -27,8 +27,7 @@ _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 def inline_block(part: Part, takes: schema.PromptCapabilities) -> ContentBlock | None:
     """`None` for a file that must be given as a link, which every agent takes."""
     if not is_file(part):
-        text = json.dumps(part.data, ensure_ascii=False) if part.has_data else part.text
-        return schema.TextContentBlock(type="text", text=text or "")
+        return schema.TextContentBlock(type="text", text=as_text(part) or "")
     if part.raw and part.media_type.lower().startswith("image/") and takes.image:
         return schema.ImageContentBlock(type="image", data=part.raw, mime_type=part.media_type)
     if part.raw and part.media_type.lower().startswith("audio/") and takes.audio:

@@ -93,10 +93,10 @@ class ChatConnector(ForwardingConnector):
             parts.append(part)
         return message.replace(parts=parts)
 
-    async def _relay(self, arrivals: AsyncIterator[list[ChatChunk]], task: LocalTask) -> None:
+    async def _relay(self, batches: AsyncIterator[list[ChatChunk]], task: LocalTask) -> None:
         finish_reason, refusal, tokens = None, "", None
         try:
-            async for chunks in arrivals:
+            async for chunks in batches:
                 if text := "".join(chunk.text for chunk in chunks):
                     task.write(Part(text=text))
                 for chunk in chunks:

@@ -1,19 +1,17 @@
 """A conversation's A2A messages as the `messages` of a chat completion request. No I/O."""
 
 import base64
-import json
-import mimetypes
 from collections.abc import Sequence
 
 from a2a_wire.documents import Document
 from a2a_wire.errors import ContentTypeNotSupported
 from a2a_wire.types import Message, Part, Role
 from adapters.excerpts import line
+from adapters.parts import PICTURE_TYPES, as_text, type_by_name
 from gateway.answer import media_type_of
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-INPUT_MODES = ("text/plain", "application/json", *_PICTURES, *_AUDIO_FORMATS, "application/pdf")
+INPUT_MODES = ("text/plain", "application/json", *PICTURE_TYPES, *_AUDIO_FORMATS, "application/pdf")
 
 
 def check_parts(message: Message) -> None:
@@ -60,13 +58,11 @@ def _block(part: Part) -> Document:
 
 
 def _text_of(part: Part) -> str | None:
-    if part.has_data:
-        return json.dumps(part.data, ensure_ascii=False)
     if part.raw is not None and _is_text(_type_of(part)):
         content = base64.b64decode(part.raw)
         encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
         return content.decode(encoding, errors="replace")
-    return part.text
+    return as_text(part)
 
 
 def _is_text(media_type: str) -> bool:
@@ -82,5 +78,5 @@ def _name_of(part: Part) -> str:
 
 
 def _type_of(part: Part) -> str:
-    by_name = None if part.media_type else mimetypes.guess_type("file." + part.filename.rpartition(".")[2])[0]
+    by_name = None if part.media_type else type_by_name(part.filename)
     return by_name or media_type_of(part).partition(";")[0].strip().lower()

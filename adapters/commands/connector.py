@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from adapters.commands.output import Output
 from adapters.local import files
 from adapters.local.cards import local_card
 from adapters.local.tasks import LocalTask
+from adapters.parts import as_text
 from agent_cards.model import AgentCard
 from gateway.answer import is_file
 from registry.records import AgentRecord
@@ -94,7 +94,7 @@ async def _save_input(message: Message, folder: files.InputFolder) -> str:
     lines = []
     for part in message.parts:
         if not is_file(part):
-            lines.append(json.dumps(part.data, ensure_ascii=False) if part.has_data else part.text)
+            lines.append(as_text(part))
         elif not await folder.save(part):
             lines.append(part.url)
     return "".join(line.removesuffix("\n") + "\n" for line in lines if line)

@@ -9,10 +9,10 @@ from a2a_wire.lifecycle import INTERRUPTED
 from a2a_wire.types import Artifact, ArtifactUpdate, Part, Task
 from adapters.completions.conversations import WaitsFor
 from adapters.excerpts import line
+from adapters.parts import PICTURE_TYPES
 from gateway.answer import Answer, answer_of, media_type_of, read_status
 from gateway.running_text import RunningText
 
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _LARGEST_PICTURE = 512 * 1024
 """In characters of base64. A client sends the picture back with every later request."""
 _MARKUP = re.compile(r"[\\`*\[\]<>]")
@@ -91,7 +91,7 @@ def _json(values: list[object]) -> str:
 def _markdown(file: Part, link: str) -> str:
     """`link` is where the gateway serves the file's content, if it does."""
     name, media_type = _MARKUP.sub(r"\\\g<0>", line(file.filename, 120)) or "file", media_type_of(file)
-    if file.raw and media_type in _PICTURES and len(file.raw) <= _LARGEST_PICTURE:
+    if file.raw and media_type in PICTURE_TYPES and len(file.raw) <= _LARGEST_PICTURE:
         return f"![{name}](data:{media_type};base64,{file.raw})"
     url = link if file.url is None else file.url
     if not url.lower().startswith(("http://", "https://")):

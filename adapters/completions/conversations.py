@@ -78,26 +78,26 @@ class RetrySigns(NamedTuple):
     has_idempotency_key: bool
 
 
-def take_request(known: Sequence[ChatRecord], prints: Fingerprints, signs: RetrySigns, now: int) -> ChatRecord:
+def take_request(known: Sequence[ChatRecord], fingerprints: Fingerprints, signs: RetrySigns, now: int) -> ChatRecord:
     """The conversation as it is to be stored. `known` has those that may match, the latest first."""
-    if retried := [each for each in known if each.state.exact == prints.exact and _is_retry(each, signs, now)]:
+    if retried := [each for each in known if each.state.exact == fingerprints.exact and _is_retry(each, signs, now)]:
         chat = min(retried, key=lambda each: each.state.end is RequestEnd.REPLIED)
         return chat._replace(at=now, state=chat.state.replace(attempt=chat.state.attempt + 1, end=None))
-    state = ChatState(exact=prints.exact, message_id=str(uuid.uuid4()), action=ChatAction.START)
+    state = ChatState(exact=fingerprints.exact, message_id=str(uuid.uuid4()), action=ChatAction.START)
     # An agent may still be at work on a request that has had no reply, so another history cannot go on from before it.
-    settled = [each for each in known if prints.earlier and each.state.end not in (None, RequestEnd.LEFT)]
+    settled = [each for each in known if fingerprints.earlier and each.state.end not in (None, RequestEnd.LEFT)]
     for chat in settled:
-        if chat.replied == prints.earlier and (reply := chat.state.reply):
+        if chat.replied == fingerprints.earlier and (reply := chat.state.reply):
             action = _next_action(chat.state, reply)
             follows = None if action in (ChatAction.START, ChatAction.CONTINUE) else reply
             state = state.replace(action=action, follows=follows, reply=reply)
-            return chat._replace(asked=prints.asked, at=now, state=state)
+            return chat._replace(asked=fingerprints.asked, at=now, state=state)
     for chat in settled:
-        if chat.asked == prints.asked and chat.state.reply and chat.state.reply.waits_for == "nothing":
+        if chat.asked == fingerprints.asked and chat.state.reply and chat.state.reply.waits_for == "nothing":
             # The last turn is regenerated. If it was an answer, its task has ended, and a new one needs the question.
             action = ChatAction.CONTINUE if chat.state.action is ChatAction.CONTINUE else ChatAction.START
             return chat._replace(at=now, state=state.replace(action=action, reply=chat.state.reply))
-    return ChatRecord(str(uuid.uuid4()), prints.asked, None, now, state)
+    return ChatRecord(str(uuid.uuid4()), fingerprints.asked, None, now, state)
 
 
 def _is_retry(chat: ChatRecord, signs: RetrySigns, now: int) -> bool:

@@ -1,7 +1,6 @@
 """Reads a chat completion request into turns of A2A parts. Fields that tune a model are ignored. No I/O."""
 
 import base64
-import mimetypes
 from dataclasses import dataclass
 from typing import Annotated, Any, Final, Literal, NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -12,6 +11,7 @@ from a2a_wire.documents import quote, standard_base64
 from a2a_wire.errors import InvalidParams
 from a2a_wire.server.validation import MAX_PARTS
 from a2a_wire.types import Part
+from adapters.parts import type_by_name
 from foundation.api import Problem
 from foundation.validation import BoundedModel
 from gateway.rules.file_urls import is_upload, upload_url
@@ -136,11 +136,11 @@ def _part(block: _Block, path: str, base_url: str) -> Part:
         case _Block(type="file", file=_Attachment(file_data=str(data), filename=name)) if ":" in data[:8]:
             return _file_at(data.strip(), name or "", path)
         case _Block(type="file", file=_Attachment(file_data=str(data), filename=name)):
-            return Part(raw=_base64(data, path), filename=name or "", media_type=_type_of(name or ""))
+            return Part(raw=_base64(data, path), filename=name or "", media_type=type_by_name(name or ""))
         case _Block(type="file", file=_Attachment(file_id=str(file_id), filename=name)):
             if not is_upload(file_id):
                 raise InvalidParams(f"{path}: a file_id is the `id` that POST /api/v1/files gives.")
-            return Part(url=upload_url(base_url, file_id), filename=name or "", media_type=_type_of(name or ""))
+            return Part(url=upload_url(base_url, file_id), filename=name or "", media_type=type_by_name(name or ""))
     raise InvalidParams(
         f"{path} has the type {quote(block.type)} and nothing that can be read. "
         "A part is `text`, `image_url`, `input_audio` or `file`, and has a field of the same name."
@@ -151,7 +151,7 @@ def _file_at(url: str, name: str, path: str) -> Part:
     """A web address is passed on for the agent to fetch."""
     if url[:8].lower().startswith(("http://", "https://")):
         try:
-            return Part(url=url, filename=name, media_type=_type_of(name or urlsplit(url).path))
+            return Part(url=url, filename=name, media_type=type_by_name(name or urlsplit(url).path))
         except ValueError:
             raise InvalidParams(f"{path} holds a URL that cannot be read.") from None
     head, comma, data = url.partition(",")
@@ -160,14 +160,10 @@ def _file_at(url: str, name: str, path: str) -> Part:
     media_type, *options = head[5:].lower().split(";")
     content = unquote_to_bytes(data)
     raw = _base64(content.decode("latin-1"), path) if "base64" in options else base64.b64encode(content).decode()
-    return Part(raw=raw, filename=name, media_type=media_type or _type_of(name))
+    return Part(raw=raw, filename=name, media_type=media_type or type_by_name(name))
 
 
 def _base64(text: str, path: str) -> str:
     if (standard := standard_base64(text)) is None:
         raise InvalidParams(f"{path} holds a file that is not in base64.")
     return standard
-
-
-def _type_of(name: str) -> str:
-    return mimetypes.guess_type("file." + name.rpartition(".")[2])[0] or ""

@@ -95,10 +95,10 @@ class ChatApi:
     async def _reply(self, caller: Caller, request: ChatRequest, call: Call) -> AsyncGenerator[bytes, None]:
         """The response's body. A client that leaves ends its wait, and not its task."""
         agent, key = self._find(request.model, caller), call.received.get("idempotency-key", "")
-        prints = Fingerprints(self.fingerprint_key, caller.id, agent.id, request, key)
+        fingerprints = Fingerprints(self.fingerprint_key, caller.id, agent.id, request, key)
         completion = ChatCompletion(self.resolver.gateway, agent, caller, request, call, self.base_url)
         with outage_as_error():
-            chat = await self.store.begin(prints, _retry_signs(call.received))
+            chat = await self.store.begin(fingerprints, _retry_signs(call.received))
         writer = ReplyWriter(completion, chat.state.message_id, agent.name)
         try:
             with outage_as_error():
@@ -107,7 +107,7 @@ class ChatApi:
                         if text and request.stream:
                             yield writer.piece(text)
                 assert completion.reply
-                await self.store.replied(chat, prints.with_reply(completion.content.text), completion.reply)
+                await self.store.replied(chat, fingerprints.with_reply(completion.content.text), completion.reply)
         except Exception as error:
             failure = _as_failure(error, completion.task_id)
             await self._note_end(chat, RequestEnd.DEFERRED if failure.may_retry else RequestEnd.FAILED)

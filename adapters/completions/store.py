@@ -19,9 +19,9 @@ class ChatStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def begin(self, prints: Fingerprints, signs: RetrySigns) -> ChatRecord:
+    async def begin(self, fingerprints: Fingerprints, signs: RetrySigns) -> ChatRecord:
         """Records a request before its message is sent, so that a retry finds it whatever happens next."""
-        return await self._database.write(partial(_begin, prints=prints, signs=signs), serial=True)
+        return await self._database.write(partial(_begin, fingerprints=fingerprints, signs=signs), serial=True)
 
     async def replied(self, chat: ChatRecord, history: bytes, reply: LastReply) -> None:
         """`history` is the fingerprint of the request with its reply."""
@@ -44,11 +44,14 @@ class ChatStore:
         await self._database.write(change, serial=True)
 
 
-def _begin(connection: Connection, prints: Fingerprints, signs: RetrySigns) -> ChatRecord:
-    matches = [chats.c.asked == prints.asked, *([chats.c.replied == prints.earlier] if prints.earlier else [])]
+def _begin(connection: Connection, fingerprints: Fingerprints, signs: RetrySigns) -> ChatRecord:
+    matches = [
+        chats.c.asked == fingerprints.asked,
+        *([chats.c.replied == fingerprints.earlier] if fingerprints.earlier else []),
+    ]
     queries = [select(chats).where(each).order_by(chats.c.at.desc()).limit(_MOST_ALIKE) for each in matches]
     known = [_record(row) for query in queries for row in connection.execute(query)]
-    chat = take_request(known, prints, signs, now_us())
+    chat = take_request(known, fingerprints, signs, now_us())
     _save(connection, chat)
     return chat
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from mcp import ClientSession, MCPError, types
-from mcp.shared._middleware import MCPMessage, SendNext
+from mcp.client import MCPMessage, SendNext
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
 
 import aiohttp
 import anyio
 import httpx2
-from mcp.client._transport import TransportStreams
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -19,9 +19,12 @@ from adapters.children.program import Program
 from foundation.outbound import HttpClient
 from registry.local_sources import McpSource
 
+if TYPE_CHECKING:  # The SDK has no public name for it.
+    from mcp.client._transport import TransportStreams
+
 
 @contextlib.asynccontextmanager
-async def child(source: McpSource, on_end: Callable[[], None]) -> AsyncIterator[TransportStreams]:
+async def child(source: McpSource, on_end: Callable[[], None]) -> AsyncIterator["TransportStreams"]:
     async with stdio_client(_parameters(source), errlog=sys.stderr) as (incoming, outgoing):
         passed_on, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
@@ -40,7 +43,7 @@ async def child(source: McpSource, on_end: Callable[[], None]) -> AsyncIterator[
 
 
 @contextlib.asynccontextmanager
-async def remote(url: str, http: HttpClient, max_reply: int) -> AsyncIterator[TransportStreams]:
+async def remote(url: str, http: HttpClient, max_reply: int) -> AsyncIterator["TransportStreams"]:
     async with (
         httpx2.AsyncClient(
             transport=_CheckedTransport(http.httpx_transport(), max_reply), timeout=None, trust_env=False

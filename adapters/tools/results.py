@@ -9,6 +9,7 @@ from pydantic import AnyUrl, ValidationError
 from a2a_wire.excerpts import Excerpt
 from a2a_wire.types import Part, Task, TaskPage, TaskState
 from adapters.excerpts import cut, line
+from adapters.parts import PICTURE_TYPES
 from adapters.tools.output import TaskOutput
 from adapters.tools.resources import ResourceAddress, compact, text_of
 from gateway.answer import media_type_of, read_status, size_of
@@ -24,7 +25,6 @@ _SMALL_FILE_BYTES = 8000
 _MOST_WARNINGS = 10
 _LONGEST_WARNING = 300
 _FAILED = (TaskState.FAILED, TaskState.REJECTED, TaskState.CANCELED)
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # Any other kind makes a model's API refuse the turn.
 
 
 def _object(required: Mapping[str, Any], **optional: Any) -> dict[str, Any]:
@@ -263,6 +263,6 @@ def _link(part: Part, address: ResourceAddress) -> ResourceLink:
 
 def _media(data: str, media_type: str) -> ImageContent | AudioContent | None:
     kind = media_type.partition(";")[0].strip().lower()
-    if kind in _IMAGES:
+    if kind in PICTURE_TYPES:
         return ImageContent(data=data, mime_type=kind)
     return AudioContent(data=data, mime_type=kind) if kind.startswith("audio/") else None

@@ -10,7 +10,7 @@ from foundation.api import Problem
 from foundation.credentials import REVEAL, Credential, Tls
 from foundation.outbound import FetchError, HttpClient, Outbound
 from registry.addresses import host_of, origin_of
-from registry.partners.invitations import REDEEM_PATH, Invitation, PartnerKey, Redemption
+from registry.partners.invitations import CODE_GONE, REDEEM_PATH, Invitation, PartnerKey, Redemption
 from registry.settings import CatalogSettings, SignaturePolicy
 from registry.signing import KEY_SET_PATH, Signer
 from registry.succession import latest_key, public_jwk, successions_in
@@ -58,7 +58,7 @@ class Acceptor:
                 await http.request("POST", invitation.url + REDEEM_PATH, headers=headers, body=body) as response,
             ):
                 if response.status == 410:
-                    raise Problem(410, "The code has been used, has expired or was withdrawn. Ask for a new one.")
+                    raise Problem(410, CODE_GONE)
                 if response.status != 200:
                     raise Problem(422, f"{invitation.url} answered {response.status} to the code. Try again later.")
                 reply = b""

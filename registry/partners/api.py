@@ -14,7 +14,7 @@ from foundation.schema import now_us
 from foundation.times import to_time
 from registry.api import visible
 from registry.directory import Registry
-from registry.partners.invitations import REDEEM_PATH, Authority, Invitation, PartnerKey, Redemption
+from registry.partners.invitations import CODE_GONE, REDEEM_PATH, Authority, Invitation, PartnerKey, Redemption
 from registry.partners.store import Partner, PartnerStore, already_invited
 from registry.records import AgentRecord
 from registry.registrar import Registrar
@@ -154,7 +154,7 @@ class PartnerApi:
         """Exchanges an invitation's secret for the partner's key, once. The accepting gateway calls this."""
         if (key := await self._store.redeem(body)) is None:
             self._audit.record(None, "partner.accept", "", outcome="refused")
-            raise Problem(410, "The code has been used, has expired or was withdrawn. Ask for a new one.")
+            raise Problem(410, CODE_GONE)
         return PartnerKey(key=key)
 
     async def _share(self, caller: Caller, names: list[str]) -> None:

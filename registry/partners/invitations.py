@@ -17,6 +17,7 @@ from registry.succession import public_jwk
 
 CODE_PREFIX = "wbi_"
 REDEEM_PATH = "/api/v1/invitations/redeem"
+CODE_GONE = "The code has been used, has expired or was withdrawn. Ask for a new one."
 
 
 def _base_url(url: str) -> str:

@@ -66,7 +66,7 @@ def print_backends(backends: list[Json]) -> None:
     print_table(["backend", "label", "weight", "health", "open", "failed", "p95"], rows)
 
 
-def prospect_of(agent: Json) -> str:
+def next_step_for(agent: Json) -> str:
     """Whether a send would work, as far as the probe could tell, and what to do next."""
     name, state = agent["name"], agent["health"]["state"]
     if state in ("down", "refused"):

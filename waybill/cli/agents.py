@@ -8,18 +8,18 @@ import typer
 
 from waybill.cli.agent_input import Json, read_pairs, read_settings, read_sources, read_weights
 from waybill.cli.agent_output import (
+    next_step_for,
     origin_of,
     print_agent,
     print_backends,
     print_changes,
-    prospect_of,
     report,
     state_of,
     warn_of_catalog,
 )
-from waybill.cli.conformance import print_report
+from waybill.cli.conformance import VerboseOption, print_report
 from waybill.client import GatewayClient, connect, segment
-from waybill.terminal import Failure, JsonOption, note, print_json, print_table, say
+from waybill.terminal import CANNOT_RUN, Failure, JsonOption, note, print_json, print_table, say
 
 app = typer.Typer(help="Register, find and manage agents.", no_args_is_help=True)
 
@@ -57,7 +57,7 @@ def add(
     agent = connect().post("/api/v1/agents", body | ({"name": name} if name is not None else {}))
     report(agent, f"Registered {agent['name']} at {agent['url']}", as_json)
     if not as_json:
-        note(prospect_of(agent))
+        note(next_step_for(agent))
 
 
 @app.command("list")
@@ -192,7 +192,7 @@ def test(
     read_only: Annotated[bool, typer.Option("--read-only", help="Send the agent no message.")] = False,
     prompt: Annotated[str | None, typer.Option(help="What to say to the agent.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget earlier failures that are not judged again.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show passes, and each failure in full.")] = False,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Have the gateway run the conformance suite on an agent. Exits 1 if a MUST fails, 2 if it could not run."""
@@ -206,7 +206,7 @@ def test(
     if run["report"]:
         print_report(ConformanceReport.model_validate(run["report"]), as_json=as_json, verbose=verbose)
     if run["state"] == "error":
-        raise Failure(run["error"], exit_code=2)
+        raise Failure(run["error"], CANNOT_RUN)
     raise typer.Exit(0 if run["state"] == "pass" else 1)
 
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from waybill.cli import conformance_files as files
-from waybill.cli.conformance_files import CANNOT_RUN
-from waybill.terminal import Failure, JsonOption, note, print_json, print_table, say
+from waybill.terminal import CANNOT_RUN, Failure, JsonOption, note, print_json, print_table, say
 
 if TYPE_CHECKING:
     from conformance.options import Options
     from conformance.report import ConformanceReport
+
+VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show passes, and each failure in full.")]
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
@@ -54,7 +55,7 @@ def command(
     junit: Annotated[Path | None, _option("Also write JUnit XML.", "FILE")] = None,
     html: Annotated[Path | None, _option("Also write an HTML page.", "FILE")] = None,
     as_json: JsonOption = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show passes, and each failure in full.")] = False,
+    verbose: VerboseOption = False,
     show_list: Annotated[bool, typer.Option("--list", help="List the checks and exit.")] = False,
 ) -> None:
     """Judge a live agent against the A2A spec.

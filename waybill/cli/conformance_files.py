@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from waybill.terminal import Failure
+from waybill.terminal import CANNOT_RUN, Failure
 
 if TYPE_CHECKING:
     from conformance.baseline import Baseline
     from conformance.report import ConformanceReport
-
-CANNOT_RUN = 2
 
 
 def read_scenario(path: Path | None) -> tuple[dict[str, Any], dict[str, str]]:

@@ -1,11 +1,10 @@
 """`waybill demo`."""
 
-import signal
 from typing import Annotated
 
 import typer
 
-from waybill.terminal import Failure, note
+from waybill.terminal import Failure, note, treat_sigterm_as_ctrl_c
 
 
 def command(
@@ -16,9 +15,7 @@ def command(
 
     from waybill.demo.gateway import start_gateway
 
-    # The gateway must be stopped however the demo ends, so SIGTERM does whatever Ctrl-C does at the time.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    treat_sigterm_as_ctrl_c()  # The gateway must be stopped however the demo ends.
     with start_gateway() as gateway:
         note("Starting…")
         from waybill.demo.steps import run_demo  # The SDKs load while the gateway starts.

@@ -1,14 +1,13 @@
 """`waybill mock`."""
 
 import contextlib
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from waybill.client import Refused, connect, segment
-from waybill.terminal import Failure, note, say, warn
+from waybill.terminal import Failure, note, say, treat_sigterm_as_ctrl_c, warn
 
 if TYPE_CHECKING:
     from a2a_wire.types import Part
@@ -42,8 +41,7 @@ def command(
         _write(_record(from_task or []), write)
         return
     played = read_script(script) if script else Script.model_validate(_record(from_task or []))
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    treat_sigterm_as_ctrl_c()
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_serve(played, host, port, grpc_port))
 

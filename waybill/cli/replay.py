@@ -18,13 +18,12 @@ from waybill.cli.task_filters import (
     find_tasks,
     task_filters,
 )
-from waybill.client import GatewayClient, connect, segment
-from waybill.terminal import Failure, JsonOption, note, one_line, print_json, say
+from waybill.client import GatewayClient, connect, segment, task_path
+from waybill.terminal import CANNOT_RUN, Failure, JsonOption, note, one_line, print_json, say
 
 if TYPE_CHECKING:
     from waybill.replay import Comparison, TaskOutcome
 
-_CANNOT_RUN = 2
 _MOST_DIFF_LINES = 40
 
 
@@ -65,7 +64,7 @@ def command(
             if not as_json:
                 _print_comparison(comparisons[-1])
     except Failure as failure:
-        raise Failure(str(failure), _CANNOT_RUN) from None
+        raise Failure(str(failure), CANNOT_RUN) from None
     finally:
         if comparisons:
             _print_as_json(comparisons) if as_json else _print_totals(comparisons)
@@ -87,7 +86,7 @@ def _choose(client: GatewayClient, task_ids: list[str], filters: dict[str, Any],
             note(f"These are the latest {limit}. Raise --limit for more.")
     chosen = set()
     for task_id in task_ids:
-        task = client.get(f"/api/v1/tasks/{segment(task_id)}")
+        task = client.get(task_path(task_id))
         if not (why := why_not_replayable(client, task)):
             chosen.add(task["id"])
         elif named:

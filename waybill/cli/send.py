@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from waybill.client import GatewayClient, connect, segment
+from waybill.client import GatewayClient, connect, task_path
 from waybill.terminal import Failure, note
 
 SaveOption = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write the files in the answer here.")]
@@ -75,7 +75,7 @@ def command(
 def _stored_warnings(client: GatewayClient, task_id: str) -> object:
     """Those that arose after the stream's opening snapshot are not in its events. The answer stands without them."""
     with contextlib.suppress(Failure):
-        return client.get(f"/api/v1/tasks/{segment(task_id)}").get("warnings") if task_id else None
+        return client.get(task_path(task_id)).get("warnings") if task_id else None
     return None
 
 

@@ -16,7 +16,7 @@ from a2a_wire.types import ArtifactUpdate, Event, Message, Streamed, Task, TaskS
 from a2a_wire.v1 import read_event
 from foundation.backoff import backoff
 from waybill.cli.files import uploaded
-from waybill.client import ConnectionLost, GatewayClient, Refused, Unreachable, segment
+from waybill.client import ConnectionLost, GatewayClient, Refused, Unreachable, segment, task_path
 from waybill.terminal import Failure, note
 
 OpenResponse: TypeAlias = AbstractContextManager[httpx.Response]
@@ -53,13 +53,13 @@ def _send(client: GatewayClient, agent: str, message: Message) -> TaskEvents:
 
 def watch_task(client: GatewayClient, task_id: str) -> TaskEvents:
     """Every event of a task, from its first until it ends."""
-    path = f"/api/v1/tasks/{segment(task_id)}/events"
+    path = task_path(task_id, "events")
     events = _resuming(lambda: client.open("GET", path), lambda _, headers: client.open("GET", path, headers=headers))
     return _until(events, TERMINAL)
 
 
 def load_task(client: GatewayClient, task_id: str) -> Task:
-    return Task.model_validate(client.get(f"/api/v1/tasks/{segment(task_id)}")["task"])
+    return Task.model_validate(client.get(task_path(task_id))["task"])
 
 
 def _until(events: TaskEvents, states: frozenset[TaskState]) -> TaskEvents:

@@ -1,4 +1,4 @@
-"""The options that choose tasks, for `tasks list` and `tasks replay`."""
+"""The arguments and options by which the `tasks` commands choose tasks."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -8,6 +8,7 @@ import typer
 from waybill.cli.times import read_time
 from waybill.client import GatewayClient
 
+TaskIdArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 CallerOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller's.")]
 StateOption = Annotated[str | None, typer.Option(help="Only those in this state, such as input-required.")]
 ContextOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's.")]

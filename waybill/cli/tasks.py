@@ -1,7 +1,5 @@
 """`waybill tasks`: looking at tasks, and what an operator does to them."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
@@ -17,22 +15,20 @@ from waybill.cli.task_filters import (
     SearchOption,
     SinceOption,
     StateOption,
+    TaskIdArgument,
     UntilOption,
     find_tasks,
     task_filters,
 )
-from waybill.cli.times import show_time
-from waybill.client import connect, segment
-from waybill.terminal import Failure, JsonOption, note, one_line, print_fields, print_json, print_table, say
+from waybill.cli.task_output import print_task, print_tasks, state_of, tree_lines
+from waybill.client import connect, task_path
+from waybill.terminal import Failure, JsonOption, note, print_json, say
 
 app = typer.Typer(help="List, follow and steer tasks.", no_args_is_help=True)
 
-TaskIdArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 IfSeqOption = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Only if the task has not changed since its event N.")
 ]
-
-_HOLDS = {"approval": "awaiting approval", "person": "with a person"}
 
 
 @app.command("list")
@@ -55,7 +51,7 @@ def list_tasks(
     if as_json:
         print_json(found)
     elif found["tasks"]:
-        _print_tasks(found["tasks"])
+        print_tasks(found["tasks"])
         if found["next"]:
             total = f"{'more than ' * found['totalIsCapped']}{found['total']:,}"
             note(f"These are {len(found['tasks']):,} of {total}. Raise --limit to see more.")
@@ -66,59 +62,12 @@ def list_tasks(
 @app.command()
 def show(task_id: TaskIdArgument, save: SaveOption = None, as_json: JsonOption = False) -> None:
     """Show a task: its state, its conversation and its answer."""
-    from a2a_wire.types import Message, Part, Role, Task
-    from gateway.answer import answer_of, read_conversation
-    from waybill.cli.event_printer import EventPrinter, describe
+    from waybill.cli.event_printer import EventPrinter
     from waybill.cli.files import saver
 
     client = connect()
-    found = client.get(_path(task_id))
-    task, printer = Task.model_validate(found["task"]), EventPrinter(as_json=as_json, save=saver(client, save))
-    if as_json:
-        print_json(found)
-    else:
-        print_fields(
-            {
-                "Task": found["id"],
-                "Agent": _agent(found),
-                "Caller": found["callerLabel"],
-                "Acts for": found["actsFor"],
-                "State": _state(found),
-                "Last event": found["seq"],
-                "Context": found["contextId"],
-                "Parent": found["parentId"],
-                "Reason": found["reason"],
-                "Started": show_time(found["createdAt"]),
-                "Took" if found["endedAt"] else "Age": f"{found['seconds']:,.1f} s",
-                "Deadline": show_time(found["deadline"]),
-                "Spent": _amount(found["spent"], zeros=False),
-                "Budget": _amount(found["budget"]),
-                "Repairs": ", ".join(found.get("repairs", ())),
-            }
-        )
-        say()
-        for message in read_conversation(task):
-            speaker = "caller" if message.role is Role.USER else "agent "
-            print_fields({speaker: " ".join(map(describe, message.parts))})
-        if found["pending"]:
-            say(f"\nOnce approved, {found['activeAgent']} is sent", bold=True)
-            say("\n".join(describe(part).rstrip() for part in Message.model_validate(found["pending"]).parts))
-            for metadata in filter(None, [found["pending"].get("metadata"), found["pendingMetadata"]]):
-                say(f"metadata: {json.dumps(metadata, ensure_ascii=False)}")
-        if held := found.get("pendingResult"):
-            say("\nOnce approved, the caller is shown", bold=True)
-            say(" ".join(describe(Part.model_validate(part)) for each in held for part in each["parts"]))
-        for decision in found.get("decisions", ()):
-            print_fields({"policy": "{policy}: {action} on {phase} for {agent}. {reason}".format_map(decision)})
-    answer = answer_of(task)
-    if not as_json:
-        for earlier in answer.earlier:
-            print_fields({"earlier": " ".join(map(describe, earlier.parts))})
-        if answer.passages:
-            say("\nAnswer", bold=True)
-    printer.show_answer(answer)
-    printer.end_line()
-    printer.show_warnings(found.get("warnings"))
+    found = client.get(task_path(task_id))
+    print_task(found, EventPrinter(as_json=as_json, save=saver(client, save)), as_json=as_json)
 
 
 @app.command()
@@ -129,7 +78,7 @@ def watch(task_id: TaskIdArgument, save: SaveOption = None, as_json: EventsOptio
     from waybill.cli.streams import load_task, watch_task
 
     client = connect()
-    past = client.get(_path(task_id))["seq"]
+    past = client.get(task_path(task_id))["seq"]
     printer = EventPrinter(as_json=as_json, save=saver(client, save), load=partial(load_task, client), replayed=past)
     try:
         for event in watch_task(client, task_id):
@@ -152,7 +101,7 @@ def wait(
     if as_json:
         print_json(waited)
     else:
-        _print_tasks(waited["tasks"])
+        print_tasks(waited["tasks"])
     if not (any if first else all)(task["state"] not in ("submitted", "working") for task in waited["tasks"]):
         raise Failure(f"Still at work after {seconds:g} s. Wait again, or raise --seconds.")
 
@@ -164,11 +113,11 @@ def tree(
     as_json: JsonOption = False,
 ) -> None:
     """Show a task and everything that was delegated below it."""
-    top = connect().get(_path(task_id, "export" if export else "tree"))
+    top = connect().get(task_path(task_id, "export" if export else "tree"))
     if as_json or export:
         print_json(top)
         return
-    for line in _branches(top, "", ""):
+    for line in tree_lines(top, "", ""):
         say(line)
 
 
@@ -192,7 +141,7 @@ def delete(
     client = connect()
     if not yes:
         typer.confirm(f"Delete task {task_id!r} and all below it?", abort=True, err=True)
-    client.delete(_path(task_id))
+    client.delete(task_path(task_id))
     if as_json:
         print_json({"id": task_id, "deleted": True})
     else:
@@ -267,64 +216,8 @@ def budget(
 
 
 def _act(task_id: str, act: str, body: Any, as_json: bool) -> None:
-    task = connect().post(_path(task_id, act), body)
+    task = connect().post(task_path(task_id, act), body)
     if as_json:
         print_json(task)
     else:
-        say(f"Task {task['id']} is {_state(task)}.")
-
-
-def _print_tasks(tasks: list[Any]) -> None:
-    rows = [
-        [task["id"], _agent(task), task["callerLabel"], _state(task), show_time(task["updatedAt"])] for task in tasks
-    ]
-    headings = ["task", "agent", "caller", "state", "updated"]
-    if any("summary" in task for task in tasks):
-        headings.append("request")
-        rows = [[*row, one_line(task["summary"], 60)] for row, task in zip(rows, tasks, strict=True)]
-    print_table(headings, rows)
-
-
-def _path(task_id: str, *rest: str) -> str:
-    return "/".join(["/api/v1/tasks", segment(task_id), *rest])
-
-
-def _agent(task: Any) -> str:
-    return " → ".join(leg["agent"] for leg in task["legs"]) or task["agent"]
-
-
-def _state(task: Any) -> str:
-    remarks = [
-        task["terminationReason"],
-        _HOLDS.get(task["hold"]),
-        task["paused"] and "paused",
-        task["direct"] and "direct",
-    ]
-    return f"{task['state']} ({', '.join(filter(None, remarks))})" if any(remarks) else str(task["state"])
-
-
-def _amount(amount: Any, *, zeros: bool = True) -> str:
-    forms = {"usd": "${:,.6g}", "tokens": "{:,} tokens", "tasks": "{:,} tasks"}
-    given = [unit for unit in forms if amount[unit] or (zeros and amount[unit] == 0)]
-    return ", ".join(forms[unit].format(amount[unit]) for unit in given)
-
-
-def _branches(node: Any, lead: str, indent: str) -> Iterator[str]:
-    spent, left = _amount(node["spent"], zeros=False), _amount(node["budgetLeft"])
-    facts = [
-        _agent(node),
-        _state(node),
-        node["parentId"] and node["kind"],
-        f"{node['seconds']:,.1f} s",
-        spent and f"spent {spent}",
-        left and f"left {left}",
-        node["id"],
-    ]
-    yield lead + "  ".join(filter(None, facts))
-    remarks = {"reason": node["reason"], "stop when": node["stopCondition"], "status": node["detail"]}
-    for name, text in remarks.items():
-        if text:
-            yield f"{indent}{'│' if node['children'] else ' '}  {name}: {one_line(text, 200)}"
-    for child in node["children"]:
-        last = child is node["children"][-1]
-        yield from _branches(child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))
+        say(f"Task {task['id']} is {state_of(task)}.")

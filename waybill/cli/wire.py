@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from waybill.cli.task_filters import TaskIdArgument
 from waybill.cli.times import show_time
-from waybill.client import connect, segment
+from waybill.client import connect, task_path
 from waybill.terminal import Failure, JsonOption, note, print_json, safe, say
 
 _HIDDEN = re.compile(r"\*{3,}$")
@@ -17,13 +18,13 @@ _OF_THAT_CALL = frozenset({"baggage", "tracestate", "traceparent"})
 
 
 def command(
-    task_id: Annotated[str, typer.Argument(metavar="ID", help="The task's id.")],
+    task_id: TaskIdArgument,
     exchange: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only this exchange.")] = None,
     curl: Annotated[bool, typer.Option("--curl", help="Print a command that repeats it, or else the first.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show the raw requests and replies of a task whose agent has `capture_seconds`, and the repairs to each."""
-    wire = connect().get(f"/api/v1/tasks/{segment(task_id)}/wire")
+    wire = connect().get(task_path(task_id, "wire"))
     chosen = [each for each in wire["exchanges"] if exchange in (None, each["number"])]
     if not chosen and (curl or exchange):
         numbers = ", ".join(str(each["number"]) for each in wire["exchanges"])

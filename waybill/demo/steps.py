@@ -6,7 +6,7 @@ import functools
 import shlex
 import socket
 import sysconfig
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -16,6 +16,7 @@ from waybill.demo.buyer import Enquiry, ask_over_a2a, ask_over_mcp, report
 from waybill.demo.gateway import DemoGateway
 from waybill.demo.prices import price_server
 from waybill.demo.suppliers import supplier_app
+from waybill.embedded_server import EmbeddedServer
 from waybill.locations import ADMIN_KEY
 from waybill.terminal import Failure, say
 
@@ -97,19 +98,13 @@ def _suggest(gateway: DemoGateway, buyer: GatewayClient, best: Enquiry) -> None:
     say("Ctrl-C stops everything and deletes the data.")
 
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # Ctrl-C is for the demo as a whole.
-
-
 @contextlib.asynccontextmanager
 async def _serve(make_app: Callable[[str], ASGIApp]) -> AsyncIterator[str]:
     """Serves an application, which is told its URL, on a free loopback port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         config = uvicorn.Config(make_app(url), log_config=None, access_log=False, timeout_graceful_shutdown=1)
-        server = _Server(config)
+        server = EmbeddedServer(config)
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield url

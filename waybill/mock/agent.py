@@ -64,7 +64,7 @@ class MockTasks:
         if task.status.state in TERMINAL:
             raise errors.UnsupportedOperation(f"The task is {task.status.state.word} and takes no more messages.")
         waited = task.status.state in INTERRUPTED
-        task.hear(message)
+        task.add_follow_up(message)
         if waited:
             task.play(task.steps or matched)
         return task

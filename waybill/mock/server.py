@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Final, Self
@@ -22,6 +22,7 @@ from a2a_wire.server import RequestLimits, http_routes
 from agent_cards.model import GRPC, AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from agent_cards.writing import fill_required, write_compatible, write_v1
 from foundation.fair_share import Claim, FairShare
+from waybill.embedded_server import EmbeddedServer
 from waybill.mock.agent import MockAgent, MockTasks
 from waybill.mock.script import Script
 from waybill.terminal import Failure
@@ -51,7 +52,7 @@ async def serve_mock(
         anyone = _Anyone(lambda: MockAgent(tasks, _card(script, url, grpc_port), ClientDisconnect))
         cards = [Route(path, partial(_show_card, script, grpc_port)) for path in _CARD_PATHS]
         app = Router(cards, redirect_slashes=False, default=partial(_at_root, Router(http_routes(anyone, _LIMITS))))
-        server = _MockServer(uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off", ws="none"))
+        server = EmbeddedServer(uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off", ws="none"))
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield str(url)
@@ -137,9 +138,3 @@ class _Anyone:
 
     def turn_to_read(self, *, sends: bool) -> contextlib.AbstractAsyncContextManager[object]:
         return contextlib.nullcontext()
-
-
-class _MockServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # Whoever entered `serve_mock` decides when it ends.

@@ -37,7 +37,7 @@ class MockTask:
         self._changed = asyncio.Event()
         self._playing: asyncio.Task[None] | None = None
         opening = Task(id=self.id, context_id=self.context_id, status=_status(TaskState.SUBMITTED))
-        self._fold = Fold([JournalEntry(opening, (self._own(message),))])
+        self._fold = Fold([JournalEntry(opening, (self._with_ids(message),))])
 
     @property
     def status(self) -> TaskStatus:
@@ -51,13 +51,13 @@ class MockTask:
         self._chunks_to_come = Counter(key for step in steps for key in _continued_by(step))
         self._playing = asyncio.create_task(self._play())
 
-    def hear(self, message: Message) -> None:
-        """Takes a follow-up, and is at work again."""
-        self._move(TaskState.WORKING, heard=(self._own(message),))
+    def add_follow_up(self, message: Message) -> None:
+        """The task is then at work again."""
+        self._set_status(TaskState.WORKING, history=(self._with_ids(message),))
 
     def cancel(self) -> None:
         self.stop()
-        self._move(TaskState.CANCELED)
+        self._set_status(TaskState.CANCELED)
 
     def stop(self) -> None:
         if self._playing:
@@ -85,15 +85,15 @@ class MockTask:
             self._take(self.steps.popleft())
             if self.status.state in RESTING:
                 return
-        self._move(TaskState.COMPLETED)
+        self._set_status(TaskState.COMPLETED)
 
     def _take(self, step: Step) -> None:
         if step.action in STATES:
-            self._move(STATES[step.action], step.content(), step.metadata)
+            self._set_status(STATES[step.action], step.content(), step.metadata)
         elif step.action == "message":  # A follow-up has a task already, so these two end it.
-            self._move(TaskState.COMPLETED, step.content(), step.metadata)
+            self._set_status(TaskState.COMPLETED, step.content(), step.metadata)
         elif step.action == "error":
-            self._move(TaskState.FAILED, [Part(text=step.error)])
+            self._set_status(TaskState.FAILED, [Part(text=step.error)])
         elif step.action == "cut":
             self._publish(None)
         elif step.action == "text":
@@ -101,7 +101,7 @@ class MockTask:
 
     def _add_chunk(self, step: Step) -> None:
         if self.status.state is TaskState.SUBMITTED:
-            self._move(TaskState.WORKING)
+            self._set_status(TaskState.WORKING)
         begun = None if step.replace else self._fold.artifacts.get(step.artifact)
         name = step.name if step.name is not None else begun.name if begun else step.artifact
         self._chunks_to_come.subtract(_continued_by(step))
@@ -115,18 +115,18 @@ class MockTask:
         self._fold.add(JournalEntry(update))
         self._publish(Streamed(update))
 
-    def _move(
+    def _set_status(
         self,
         state: TaskState,
         parts: Sequence[Part] = (),
         metadata: Metadata | None = None,
-        heard: tuple[Message, ...] = (),
+        history: tuple[Message, ...] = (),
     ) -> None:
-        said = self._own(agent_message(parts)) if parts else None
+        said = self._with_ids(agent_message(parts)) if parts else None
         update = StatusUpdate(
             task_id=self.id, context_id=self.context_id, status=_status(state, said), metadata=metadata
         )
-        self._fold.add(JournalEntry(update, heard))
+        self._fold.add(JournalEntry(update, history))
         self._publish(Streamed(update, final=state in RESTING))
         if state in RESTING:
             self._on_rest(self)
@@ -136,7 +136,7 @@ class MockTask:
         self._changed.set()
         self._changed.clear()
 
-    def _own(self, message: Message) -> Message:
+    def _with_ids(self, message: Message) -> Message:
         return message.replace(task_id=self.id, context_id=self.context_id)
 
 

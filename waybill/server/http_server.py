@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, cast
 
@@ -12,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from foundation.open_files import open_file_limit
+from waybill.embedded_server import EmbeddedServer
 from waybill.server.connection import HttpConnection
 from waybill.server.listening import BACKLOG
 from waybill.server.waiting_connections import WaitingConnections
@@ -20,7 +20,7 @@ from waybill.settings import Settings
 _IDLE_SECONDS = 1
 
 
-class HttpServer(uvicorn.Server):
+class HttpServer(EmbeddedServer):
     def __init__(
         self, settings: Settings, application: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None
     ) -> None:
@@ -42,10 +42,6 @@ class HttpServer(uvicorn.Server):
             timeout_keep_alive=75,  # Longer than a load balancer's usual 60 s, so that it is the one to close.
         )
         super().__init__(config)
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # uvicorn would stop listening, and cut streams, before the gateway has drained.
 
     async def serve_until_closed(self) -> None:
         await self.serve([self._listener])
