@@ -5,6 +5,7 @@
 Run it once for each new migration. It writes these files, each with a .json beside it, and leaves alone any that exist:
 
     NNNN.sql                        SQLite after a clean stop, with a little of everything
+    NNNN-encrypted.sql              the same with `encrypt_content`, and a task that a workspace has paid for
     NNNN-unfinished-sqlite.sql      after `kill -9`, with a task in every unfinished state
     NNNN-unfinished-postgresql.sql  the same on PostgreSQL
 """
@@ -52,7 +53,7 @@ stall_seconds = 1e10
 QUEUED_UNTIL = re.compile("(?<={})31".format(b'"until":'.hex()), re.IGNORECASE)
 # A stored task goes on at the address that it began with, so a test must be able to listen there again. These ports are
 # below those that other tests are given.
-AGENT_PORTS = {"": 14870, "-unfinished-sqlite": 14871, "-unfinished-postgresql": 14872}
+AGENT_PORTS = {"": 14870, "-unfinished-sqlite": 14871, "-unfinished-postgresql": 14872, "-encrypted": 14873}
 
 
 def revisions(release=ROOT):
@@ -111,6 +112,20 @@ def fill_and_stop(server, agent):
     return {"port": agent.port, "key": key, "tasks": tasks, "events": events}
 
 
+def fill_encrypted(server, agent):
+    """Gives a key, and the answers to its requests that a later release must give too."""
+    server.api("PUT", "/workspaces/finance", {"monthlyUsd": 50})
+    server.register(agent, "ledger", workspace="finance", priceUsd=0.25)
+    key = server.key("clerk", workspace="finance")
+    agent.on(STREAM, task("working"), chunk("It is "), chunk("overdue", append=True), status("completed"))
+    done = server.send("ledger", "Look up invoice 4711", key=key, contextId="order-7")
+    wait_for(lambda: server.api("GET", "/tasks?q=invoice", key=key)["tasks"], "the task's words to be indexed")
+    paths = ["/tasks?q=invoice", f"/tasks/{done['id']}/export", "/usage?since=2020-01-01", "/workspaces/finance"]
+    answers = {path: server.api("GET", path, key=key) for path in paths}
+    server.stop()
+    return {"key": key, "answers": answers}
+
+
 def dump(server, database_url):
     """The store as lines of plain SQL."""
     if database_url:
@@ -134,7 +149,7 @@ def restore(name, server, database_url=None):
             store.executescript(script)
 
 
-def keep(release, suffix, fill, database_url=None):
+def keep(release, suffix, fill, database_url=None, config=CONFIG):
     path = FOLDER / f"{revisions(release)[-1]}{suffix}.sql"
     if path.exists():
         print(f"{path.name} exists, and is left as it is.")
@@ -143,7 +158,7 @@ def keep(release, suffix, fill, database_url=None):
     with (
         tempfile.TemporaryDirectory() as folder,
         agent_at(AGENT_PORTS[suffix]) as agent,
-        Server(folder, database=database_url, config=CONFIG, env=environment) as server,
+        Server(folder, database=database_url, config=config, env=environment) as server,
     ):
         expected = fill(server, agent)
         path.write_text(QUEUED_UNTIL.sub("39", "\n".join(dump(server, database_url))) + "\n")
@@ -158,6 +173,7 @@ def main():
     if not (programs := find_postgres()):
         parser.error("PostgreSQL is not installed, and one of the stores needs it.")
     keep(release, "", fill_and_stop)
+    keep(release, "-encrypted", fill_encrypted, config="encrypt_content = true" + CONFIG)
     keep(release, "-unfinished-sqlite", fill_and_kill)
     with Cluster(programs) as cluster:
         keep(release, "-unfinished-postgresql", fill_and_kill, cluster.new_database())

@@ -50,3 +50,13 @@ def test_a_store_from_each_release_opens_and_its_tasks_go_on(tmp_path, revision)
             state_of(server.api("POST", f"/tasks/{tasks['withPerson']['id']}/finish", {"text": "Sorry."})["task"])
             == "completed"
         )
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*-encrypted.sql")))
+def test_an_encrypted_store_from_each_release_is_read_searched_and_summed_as_before(tmp_path, name):
+    kept, script = json.loads((FOLDER / f"{name}.json").read_text()), (FOLDER / f"{name}.sql").read_text().lower()
+    assert "overdue" in json.dumps(kept) and "overdue" not in script and b"overdue".hex() not in script
+    server = Server(tmp_path, config=CONFIG, env=ENVIRONMENT)
+    restore(name, server)
+    with server:
+        assert {path: server.api("GET", path, key=kept["key"]) for path in kept["answers"]} == kept["answers"]
