@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from foundation.access.endpoints import NewKey
 from foundation.api import Problem
 from waybill.console import chunks, markdown
+from waybill.console.formatting import visible
 from waybill.console.wording import explained, for_page
 
 ROOT = Path(__file__).parents[2]
@@ -67,3 +68,24 @@ def test_a_link_that_spells_out_another_address_shows_its_own():
 )
 def test_tokens_run_on_and_remarks_do_not(texts, joined):
     assert chunks.joined_messages(texts) == joined
+
+
+@pytest.mark.parametrize(("quote", "end"), [("", "\n"), ("> ", "\n"), ("", "\r"), ("", "\r\n")])
+def test_a_short_text_cannot_make_a_huge_table(quote, end):
+    def table(row):
+        return "".join(quote + line + end for line in ["|a" * 50, "|-" * 50, *[row] * 50])
+
+    assert markdown.render(table("x")) == ""
+    assert markdown.render(table("|x" * 50)).count("<td>") == 2500
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a\U000e0101\ufe00\u3164\U000e0041", "a[U+E0101][U+FE00][U+3164][U+E0041]"),
+        ("a\u200c\u200d\u200cb", "a[U+200C][U+200D][U+200C]b"),
+        ("é\n\u2764\ufe0f\u200d\U0001f525", "é\n\u2764\ufe0f\u200d\U0001f525"),
+    ],
+)
+def test_what_could_hide_a_message_is_spelt_out_and_an_emoji_is_not(text, shown):
+    assert visible(text) == shown

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +9,11 @@ from a2a_wire.types import Part, Task
 from gateway.answer import Passage, is_gateways, is_prose, read_conversation
 from gateway.api.views import TaskDetail
 from waybill.console import chunks
-from waybill.console.formatting import as_json
+from waybill.console.formatting import as_json, visible
 from waybill.console.pieces import Pieces, pieces_of
 
 _MOST_EXTRAS = 20_000
 _PLACE = re.compile(r"p-([0-9]{1,9})")
-_NOT_PLAIN_ASCII = re.compile(r"[^\t\n\r -~\u200c\u200d]")  # The two joiners are part of many scripts' spelling.
 _SHOWN = ("messageId", "artifactId", "role", "parts", "text", "data", "raw", "url", "filename", "mediaType")
 
 
@@ -34,11 +32,11 @@ def read(detail: TaskDetail, task: Task, base_url: str) -> HoldView:
     if not (carriers := _carriers(detail)):
         return HoldView(why, None, "", extras_cut=False)
     pieces = pieces_of(_parts(detail), "p", base_url)
-    pieces = replace(pieces, shown=[replace(piece, text=_visible(piece.text)) for piece in pieces.shown])
+    pieces = replace(pieces, shown=[replace(piece, text=visible(piece.text)) for piece in pieces.shown])
     documents = [each for carrier in carriers for each in (carrier, *carrier.get("parts", ()))]
     found = [*map(_unshown, documents), detail.pending_metadata and {"requestMetadata": detail.pending_metadata}]
     extras = "\n".join(dict.fromkeys(as_json(each) for each in found if each))
-    return HoldView(why, pieces, _visible(extras[:_MOST_EXTRAS]), len(extras) > _MOST_EXTRAS)
+    return HoldView(why, pieces, visible(extras[:_MOST_EXTRAS]), len(extras) > _MOST_EXTRAS)
 
 
 def find(detail: TaskDetail, place: str) -> Part | None:
@@ -69,12 +67,3 @@ def _parts(detail: TaskDetail) -> list[Part]:
 
 def _unshown(document: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in document.items() if name not in _SHOWN}
-
-
-def _visible(text: str) -> str:
-    """Spells out the characters that a model reads and a person does not see."""
-
-    def spelt(match: re.Match[str]) -> str:
-        return f"[U+{ord(match[0]):04X}]" if unicodedata.category(match[0]) in ("Cf", "Cc") else match[0]
-
-    return _NOT_PLAIN_ASCII.sub(spelt, text)

@@ -1,5 +1,6 @@
 """Renders an answer's Markdown as HTML that holds no markup of the agent's and makes the browser fetch nothing."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from html import escape
@@ -14,9 +15,14 @@ _MOST_LINK_CHARACTERS = 200_000
 """One long address can be referred to thousands of times."""
 _SHOWN_PATH = 60
 _HEADINGS = {"h1": "h3", "h2": "h4", "h3": "h5", "h4": "h6", "h5": "h6"}
+_BLANK_LINE = re.compile(r"\n[ \t]*\n")
+_UNDER_A_HEADER = re.compile(r"[ \t>|:-]+")
 
 
 def render(text: str) -> str:
+    """Empty for a text that is too costly to render, which is then shown as it is."""
+    if _most_cells(text) > len(text):
+        return ""
     parser = _parser()
     tokens, room = parser.parse(text), _MOST_LINK_CHARACTERS
     for token in tokens:
@@ -28,6 +34,18 @@ def render(text: str) -> str:
                 room -= len(address)
                 child.meta["address"] = address if room >= 0 and _destination(address) else ""
     return str(parser.renderer.render(tokens, parser.options, {"open": []}))
+
+
+def _most_cells(text: str) -> int:
+    """The parser pads a table's short rows, so 1 KB under a wide header would make 65,000 cells."""
+    cells = 0
+    for block in _BLANK_LINE.split(re.sub(r"\r\n?", "\n", text)):
+        columns = 0
+        for line in block.split("\n"):
+            cells += columns
+            if _UNDER_A_HEADER.fullmatch(line):
+                columns = max(columns, sum("-" in cell for cell in line.split("|")))
+    return cells
 
 
 @cache
