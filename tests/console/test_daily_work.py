@@ -167,6 +167,26 @@ def test_an_approver_sees_what_will_be_sent_and_why_and_is_told_who_was_quicker(
     expect(page.get_by_text(f"{quick} has already approved this task.")).to_be_visible()
 
 
+def test_an_approver_is_not_told_that_their_own_slow_decision_was_not_sent(page, visit, server, sdk_agent):
+    name = server.register(sdk_agent, approval=True)
+    held = server.send(name, "Pay")["id"]
+    visit(f"/tasks/{held}", server.key(role="approver"))
+    page.get_by_label("Reason for denying").fill("Too much")
+    page.clock.set_fixed_time(datetime.now(UTC))
+
+    def decide_and_stay(route):  # As while the reply is on its way.
+        if route.request.method == "GET":
+            return route.continue_()
+        route.fetch(max_redirects=0)
+        return route.fulfill(status=204)
+
+    page.route(f"**/tasks/{held}", decide_and_stay)
+    press(page, "Deny")
+    for _ in range(2):
+        page.wait_for_event("request", lambda request: "waybill-poll" in request.headers)
+    assert (page.url.endswith(held), server.api("GET", f"/tasks/{held}")["state"]) == (True, "rejected")
+
+
 def test_a_policys_hold_shows_its_reason_and_the_result_that_it_holds(browser, start_server, scripted_agent):
     server = start_server(config='[policies.staff]\non = ["result"]\npatterns = ["EMP-[0-9]+"]\naction = "hold"')
     scripted_agent.on(STREAM, task("completed", artifact="It was EMP-123."))

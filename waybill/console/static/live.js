@@ -45,6 +45,11 @@ function leave(live) {
   location.assign(page);
 }
 
+// A page that has sent a form is about to be replaced. It must not take its own decision for somebody else's.
+let sentAt = 0;
+addEventListener("submit", (event) => event.defaultPrevented || (sentAt = Date.now()));
+const isSending = () => Date.now() - sentAt < 10_000;
+
 // The task's stream only says when to look again. The server does all the rendering, and so all the escaping.
 async function follow(live) {
   const stale = document.getElementById("stale");
@@ -71,6 +76,7 @@ async function follow(live) {
     const began = performance.now();
     try {
       const response = await fetch(live.dataset.page, { redirect: "manual", headers: { "Waybill-Poll": "1" } });
+      if (isSending()) continue;
       if (response.type === "opaqueredirect") return leave(live); // The session has ended, or somebody has decided.
       stale.hidden = response.ok;
       if (response.status === 404) break;
