@@ -299,3 +299,32 @@ def test_a_tasks_wire_shows_each_repair_and_no_credential_and_the_task_can_be_de
     press(page, "Delete the task")
     expect(page.get_by_role("status")).to_have_text("The task is deleted.")
     assert server.request("GET", f"/api/v1/tasks/{task_id}").status_code == 404
+
+
+def test_a_key_and_an_agent_are_put_in_a_workspace_which_their_pages_name(page, server, agent):
+    workspace, name = unique("sales"), unique("ledger")
+    server.api("PUT", f"/workspaces/{workspace}", {})
+    sign_in(page, server.admin_key, "/register")
+    page.get_by_label("URL").fill(agent.url)
+    page.locator("[name=name]").fill(name)
+    page.get_by_label("Workspace").select_option(workspace)
+    press(page, "Register")
+    expect(page.locator(".facts")).to_contain_text(workspace)
+    follow(page, "Keys")
+    page.get_by_label("Caller", exact=True).fill(name)
+    page.get_by_label("Workspace").select_option(workspace)
+    press(page, "Create key")
+    expect(page.get_by_role("row", name=name)).to_contain_text(f"caller in {workspace}")
+    assert server.api("GET", f"/agents/{name}", key=page.locator(".copy code").inner_text())["workspace"] == workspace
+
+
+def test_an_agent_that_is_no_longer_published_stays_in_its_partners_catalogs(page, server, agent):
+    shared, unshared = (server.register(agent, visibility="public") for _ in range(2))
+    server.api("POST", "/partners", {"name": unique("acme"), "agents": [shared], "key": True})
+    sign_in(page, server.admin_key)
+    for name, visibility in ((shared, "partners"), (unshared, "internal")):
+        page.goto(f"/console/agents/{name}")
+        page.get_by_label("Publish its card to anyone").uncheck()
+        press(page, "Save")
+        expect(page.get_by_text("The settings are saved")).to_be_visible()
+        assert server.api("GET", f"/agents/{name}")["visibility"] == visibility

@@ -8,6 +8,7 @@ from foundation.access.endpoints import CreatedKey, KeyList
 from foundation.api import Problem
 from foundation.callers import CallerRole
 from waybill.console import waiting
+from waybill.console.pages import workspaces
 from waybill.console.visit import Visit
 
 _LIFETIMES = (1, 7, 30, 90, 365)
@@ -26,6 +27,7 @@ async def keys(visit: Visit, created: CreatedKey | None = None) -> Response:
         created=created,
         roles=list(CallerRole),
         lifetimes=_LIFETIMES,
+        workspaces=await workspaces.names(visit),
         agents=[agent.name for agent in visit.site.registry.registered()],
         dead={key.id: _dead_grants(visit, key.id) for key in found[:_MOST_KEYS]},
         now=datetime.now(UTC),
@@ -63,6 +65,7 @@ async def change_keys(visit: Visit) -> Response:
     body = {
         "caller": visit.typed("caller"),
         "role": visit.typed("role"),
+        "workspace": visit.typed("workspace"),
         "agents": _chosen_agents(visit),
         "expires_at": datetime.now(UTC) + timedelta(days=int(days)) if days else None,
     }

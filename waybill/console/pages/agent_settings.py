@@ -8,7 +8,9 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from foundation.api import Problem
+from foundation.callers import Caller
 from foundation.credentials import REVEAL, Credential
+from foundation.schema import now_us
 from registry import policy
 from registry.addresses import origin_of, typed_url
 from registry.records import AgentRecord
@@ -72,8 +74,16 @@ def forms(visit: Visit, record: AgentRecord) -> SettingsForms:
 
 
 def switch_changes(visit: Visit, record: AgentRecord) -> dict[str, Any]:
-    now = shown_settings(record)
-    return _unless_changed(visit, {name: value for name, value in _switched(visit).items() if value != now[name]})
+    now, switched = shown_settings(record), _switched(visit)
+    if switched.get("visibility") == "internal" and any(holder.organisation for holder in key_holders(visit, record)):
+        switched["visibility"] = "partners"  # Or it would leave their catalogs too.
+    return _unless_changed(visit, {name: value for name, value in switched.items() if value != now[name]})
+
+
+def key_holders(visit: Visit, record: AgentRecord) -> list[Caller]:
+    """The caller of each working key that names the agent."""
+    keys = [key for key in visit.site.keys.all() if not key.is_expired(now_us())]
+    return [key.caller for key in keys if record.id in (key.caller.agent_id, *(key.agents or {}).values())]
 
 
 def connection_changes(visit: Visit, record: AgentRecord) -> dict[str, Any]:

@@ -7,12 +7,11 @@ from starlette.responses import Response
 
 from agent_cards.model import AgentCard
 from foundation.api import Problem
-from foundation.schema import now_us
 from registry.api import AgentPage, managed
 from registry.records import AgentRecord
 from registry.views import AgentView
 from waybill.console.formatting import count
-from waybill.console.pages import agent_settings
+from waybill.console.pages import agent_settings, workspaces
 from waybill.console.visit import Visit
 
 _AGENT = "/agents/{name}"
@@ -37,7 +36,7 @@ async def search(visit: Visit) -> Response:
 
 async def form(visit: Visit) -> Response:
     visit.site.api.check_role(visit.site.endpoints["POST /agents"], visit.caller, visit.request.url.path)
-    return visit.show("register.html")
+    return visit.show("register.html", workspaces=await workspaces.names(visit))
 
 
 async def register(visit: Visit) -> Response:
@@ -101,9 +100,7 @@ def _managed(visit: Visit) -> AgentRecord:
 
 def _warn_of_keys(visit: Visit, agent: AgentRecord) -> None:
     """Only an admin is told whose the keys are."""
-    keys = [key for key in visit.site.keys.all() if not key.is_expired(now_us())]
-    holders = [key.caller.label for key in keys if agent.id in (key.caller.agent_id, *(key.agents or {}).values())]
-    if holders:
+    if holders := [holder.label for holder in agent_settings.key_holders(visit, agent)]:
         names = list(dict.fromkeys(holders))
         whose = f" ({', '.join(names[:10])}{', …' if names[10:] else ''})" if visit.may("GET /keys") else ""
         visit.warn(

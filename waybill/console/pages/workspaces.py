@@ -14,6 +14,11 @@ _WORKSPACE = "/workspaces/{name}"
 _LIMITS = ("monthly_usd", "monthly_tasks", "open_tasks", "requests_per_second")
 
 
+async def names(visit: Visit) -> list[str]:
+    """The workspaces that a form offers: all to an admin, and their own to anyone else."""
+    return [each.name for each in (await visit.call("GET /workspaces")).workspaces]
+
+
 async def overview(visit: Visit) -> Response:
     workspaces: list[WorkspaceView] = (await visit.call("GET /workspaces")).workspaces
     months = {}
