@@ -141,13 +141,13 @@ class Scan:
         """Keeps the parts apart, so that a stream and a snapshot of it agree. A mark stands where its match began."""
         texts = [read_text(part) for part in parts]
         cuts = [self._cuts(text) if text else [] for text in texts]
-        if len(parts) > 1:
-            ends = list(accumulate(len(text or b"") for text in texts))
-            for start, end, mark in self._cuts(b"".join(filter(None, texts))):
-                for index in range(bisect_right(ends, start), bisect_right(ends, end - 1) + 1):
-                    offset = ends[index - 1] if index else 0
-                    if ends[index] > offset:
-                        cuts[index].append(Cut(start - offset, min(end, ends[index]) - offset, mark))
+        for places in _read_together(parts, texts, cuts) if len(parts) > 1 else ():
+            pieces = [texts[place] or b"" for place in places]
+            bounds = [0, *accumulate(map(len, pieces))]
+            for start, end, mark in self._cuts(b"".join(pieces)):
+                for index in range(bisect_right(bounds, start) - 1, bisect_right(bounds, end - 1)):
+                    offset = bounds[index]
+                    cuts[places[index]].append(Cut(start - offset, min(end, bounds[index + 1]) - offset, mark))
         return [self._part(*each) for each in zip(parts, texts, cuts, strict=True)]
 
     def settled(self, chunks: Sequence[Sequence[Part]], most: int = sys.maxsize) -> int:
@@ -245,6 +245,23 @@ def without_clashes(items: list[tuple[str, Any]]) -> dict[str, Any]:
         seen[key] += 1
         numbered[key if seen[key] == 1 else f"{key} ({seen[key]})"] = value
     return numbered
+
+
+def _read_together(parts: Sequence[Part], texts: list[bytes | None], cuts: list[list[Cut]]) -> list[list[int]]:
+    """The places of the parts whose texts are joined, to find a match that is split among them.
+
+    What adjoins a match can hide it, as when an answer's tokens are followed by the whole answer. So besides all of the
+    parts, texts are joined without files, files without texts, and both without the parts that hold a match.
+    """
+    every = [place for place, text in enumerate(texts) if text]
+    runs: defaultdict[tuple[bool, int], list[int]] = defaultdict(list)
+    matched = 0
+    for place in every:
+        if cuts[place]:
+            matched += 1
+        else:
+            runs[parts[place].text is None, matched].append(place)
+    return [every, *(run for run in runs.values() if 1 < len(run) < len(every))]
 
 
 def _only_text(carrier: Message | Artifact) -> bytes | None:

@@ -150,3 +150,19 @@ def test_what_a_result_has_cost_is_charged_once_even_if_nobody_is_shown_it(gatew
     spent = gateway.api("GET", f"/tasks/{sent['id']}")["spent"]
     assert (spent["tokens"], spent["usd"]) == (20, 2)
     assert gateway.api("GET", f"/workspaces/{workspace}/usage")["spent"]["usd"] == 2
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_tokens_are_cut_though_the_whole_answer_follows_them(gateway, scripted_agent, under, streamed):
+    card = new_card()
+    tokens, closing = [card[:3], card[3:]], {"state": "TASK_STATE_COMPLETED", **message(card, "whole")}
+    if streamed:
+        events = [task("working"), *map(WAYS["statuses"], tokens, range(2)), status("completed", status=closing)]
+    else:
+        history = [message(text, f"m{number}")["message"] for number, text in enumerate(tokens)]
+        events = [task(status=closing, history=history)]
+    scripted_agent.on(STREAM, *events)
+    done = gateway.send(under("redact"), "Go.")
+    assert done["status"]["message"]["parts"] == [{"text": CUT_CARD}]
+    assert card[3:] not in json.dumps(done)
+    assert not is_stored(gateway, card)

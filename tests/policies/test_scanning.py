@@ -171,6 +171,23 @@ def test_a_match_is_cut_wherever_a_stream_splits_it(way, name, planted):
         assert (text_in(passed), len(passed), passed[-1]) == (f"It is [redacted: {name}], yes.", len(events), DONE)
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("name", "planted"), PLANTED)
+def test_a_split_match_is_cut_though_the_whole_follows_it(way, name, planted):
+    stream = StreamScan(scan())
+    events = [*(WAYS[way](piece, number) for number, piece in enumerate([*planted, planted])), DONE]
+    passed = text_in([each for event in events for each in stream.add(event)])
+    assert set(passed.split("]")) == {f"[redacted: {name}", ""}
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_file_beside_a_split_match_does_not_hide_it(place):
+    parts, file = [Part(text=CARD[:6]), Part(text=CARD[6:])], Part(raw=base64.b64encode(b"1,2").decode())
+    parts.insert(place, file)
+    left = scan().parts(parts)
+    assert (left.pop(place), left) == (file, [Part(text="[redacted: card_number]"), Part(text="")])
+
+
 def test_a_chunk_waits_only_while_it_may_end_in_half_a_match():
     stream = StreamScan(scan(detect=["card_number", "email"]))
     assert stream.add(status(said("Thinking"))) == [status()]
