@@ -1,9 +1,11 @@
 """With `encrypt_content`, nothing that a caller or an agent has said can be read from the store or a backup."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import shutil
+import sqlite3
 import subprocess
 import uuid
 
@@ -86,6 +88,11 @@ def traces(server, *more):
     return [name for name, content in places.items() if any(form in content for form in forms)]
 
 
+def stored_events(server):
+    with contextlib.closing(sqlite3.connect(server.data_dir / "waybill.db")) as store:
+        return set(store.execute("SELECT * FROM events"))
+
+
 def restart(server, until, **variables):
     seen = server.logs.count(until)
     server.env |= variables
@@ -119,7 +126,11 @@ def test_a_store_is_converted_and_then_shows_nothing_until_it_is_converted_back(
     shutil.rmtree(server.data_dir / "files")
     shutil.copy(tmp_path / "copy.db", server.data_dir / "waybill.db")
     keys = {"WAYBILL_SECRET_KEY": "another-secret-key-0123456789", "WAYBILL_PREVIOUS_SECRET_KEY": old_key}
-    restart(server, "content is now decrypted", WAYBILL_ENCRYPT_CONTENT="false", **keys)
+    before = stored_events(server)
+    restart(server, "Waybill is serving", **keys)
+    check_older()
+    assert before and before <= stored_events(server)  # The new key has rewritten none.
+    restart(server, "content is now decrypted", WAYBILL_ENCRYPT_CONTENT="false")
     check_older()
     check_newer()
     assert traces(server)
