@@ -47,7 +47,10 @@ def _bind(settings: AgentSettings, card: AgentCard | None) -> CredentialBinding 
         return None
     credential = _completed(settings.auth, card) if card else settings.auth
     if credential.oauth and not credential.oauth.has_endpoint:
-        return None
+        # The card that names the token endpoint may itself be served only to a client certificate or an API key.
+        if not (credential.tls or credential.api_key):
+            return None
+        credential = credential.model_copy(update={"oauth": None})
     return CredentialBinding(credential=credential, origins=_origins(settings, card))
 
 
@@ -68,7 +71,7 @@ def credential_warnings(record: AgentRecord, endpoint: str | None) -> Iterator[s
             f"`headers` are not sent to {origin_of(endpoint)}: they were not given for that origin. "
             "If they should be, give them again with that origin in `authOrigins`."
         )
-    if record.settings.auth and not binding:
+    if record.settings.auth and record.settings.auth.oauth and not (binding and binding.credential.oauth):
         yield "The card declares no token URL for OAuth client credentials. Give it as `auth.oauth.tokenUrl`."
         return
     held = set(binding.credential.kinds if binding else ())

@@ -27,6 +27,9 @@ def test_mutual_tls_with_a_private_ca_covers_the_card_and_the_calls(server, tmp_
         for lacking in ({}, {"auth": {"tls": ca}}, {"auth": {"tls": pair}}):
             assert server.request("POST", "/api/v1/agents", json={"url": url, **lacking}).is_error
         assert text_of(server.send(server.register(url, auth={"tls": ca | pair}), "hello")) == "hello"
+        oauth = {"clientId": "gateway", "clientSecret": CLIENT_SECRET}
+        both = server.register(url, auth={"tls": ca | pair, "oauth": oauth})
+        assert "declares no token URL" in str(server.request("GET", f"/api/v1/agents/{both}").json()["warnings"])
 
 
 def test_an_oauth_token_is_got_from_the_cards_endpoint_once_and_again_after_a_401(server, provider, scripted_agent):
@@ -43,6 +46,19 @@ def test_an_oauth_token_is_got_from_the_cards_endpoint_once_and_again_after_a_40
     )
     assert first == second == refused != renewed
     assert key not in str(scripted_agent.requests)
+
+
+def test_the_card_that_names_the_token_endpoint_is_fetched_with_the_rest_of_the_credential(
+    server, provider, scripted_agent
+):
+    flows = {"clientCredentials": {"tokenUrl": provider.token_url, "scopes": {}}}
+    scripted_agent.card["securitySchemes"] = {"oauth": {"oauth2SecurityScheme": {"flows": flows}}}
+    scripted_agent.on("SendStreamingMessage", task("completed"))
+    auth = {"apiKey": "the-agents-key", "oauth": {"clientId": "gateway", "clientSecret": CLIENT_SECRET}}
+
+    assert state_of(server.send(server.register(scripted_agent, auth=auth), "go")) == "completed"
+    assert {request.headers.get("x-api-key") for request in scripted_agent.requests} == {"the-agents-key"}
+    assert scripted_agent.calls("SendStreamingMessage")[0].headers["authorization"].startswith("Bearer ")
 
 
 def test_the_secret_key_is_changed_node_by_node(start_server, postgres_url, scripted_agent):
