@@ -54,6 +54,16 @@ def test_off_a_terminal_a_question_comes_with_the_command_that_answers_it(waybil
     assert "Which colour?" not in answered.stderr
 
 
+def test_a_task_that_waits_for_approval_is_not_said_to_take_a_message(waybill, server, agent, sdk_agent):
+    held = waybill("send", server.register(sdk_agent, approval=True), "hello")
+    assert (held.exit_code, "waybill tasks watch" in held.stderr, "--task" in held.stderr) == (3, True, False)
+    assert "'Done' --task" in waybill("send", agent, "auth").stderr
+
+
+def test_in_one_log_the_answer_and_the_outcome_have_a_line_each(waybill, agent):
+    assert waybill("send", agent, "hello").output.endswith("\nhello\n[completed]\n")
+
+
 def test_on_a_terminal_a_question_is_asked(server, agent):
     keyboard, terminal = pty.openpty()
     with launch(server, "send", agent, "ask", stdin=terminal, stderr=terminal) as process:

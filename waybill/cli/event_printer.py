@@ -144,6 +144,8 @@ class EventPrinter:
         if status.state in TERMINAL or (status.state in INTERRUPTED and self._replayed <= 0 and self._live):
             answer = answer_of(self._whole_task())
             self.show_answer(answer)
+            if status.state in TERMINAL:  # Both streams may go to one log.
+                self.end_line()
             if status.state is TaskState.COMPLETED and not answer.in_artifacts and not ours:
                 parts = []
         elif ours:  # The task may have left the agent whose text has been printed.

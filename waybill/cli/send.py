@@ -55,7 +55,8 @@ def command(
             for number, event in enumerate(send_message(client, agent, message)):
                 printer.add(event, known=bool(task) and number == 0)
             task = printer.task_id
-            printer.show_warnings(_stored_warnings(client, task))
+            stored = _stored_task(client, task)
+            printer.show_warnings(stored.get("warnings"))
             asks = printer.state is TaskState.INPUT_REQUIRED and not as_json and _has_terminal()
             parts = [Part(text=answer)] if asks and (answer := _ask()) else []
     except KeyboardInterrupt:
@@ -68,15 +69,16 @@ def command(
     if printer.state is TaskState.INPUT_REQUIRED and not as_json:
         note(f"To answer: waybill send {agent} 'ANSWER' --task {task}")
     if printer.state is TaskState.AUTH_REQUIRED and not as_json:
-        note(f"Once that is done: waybill tasks watch {task}, or waybill send {agent} 'Done' --task {task}")
+        reply = "" if stored.get("hold") else f", or waybill send {agent} 'Done' --task {task}"
+        note(f"Once that is done: waybill tasks watch {task}{reply}")
     raise typer.Exit(printer.exit_code)
 
 
-def _stored_warnings(client: GatewayClient, task_id: str) -> object:
-    """Those that arose after the stream's opening snapshot are not in its events. The answer stands without them."""
+def _stored_task(client: GatewayClient, task_id: str) -> dict[str, Any]:
+    """Has what a stream's events lack: later warnings, and who holds the task. The answer stands without them."""
     with contextlib.suppress(Failure):
-        return client.get(task_path(task_id)).get("warnings") if task_id else None
-    return None
+        return dict(client.get(task_path(task_id))) if task_id else {}
+    return {}
 
 
 def _read_input() -> str:
