@@ -123,7 +123,7 @@ async def _gather(
         try:
             transports.append(InterfaceClient(interface, options, secrets, required))
         except ImportError:
-            notes.append(f"{interface.dialect} was not judged: install a2a-waybill[grpc].")
+            notes.append(f"{interface.dialect} was not judged: install Waybill again with `[grpc]`.")
     if not transports:
         raise CannotRun(" ".join(["The card declares no interface that can be judged.", *notes]))
 

@@ -83,7 +83,7 @@ def _empty_log(connection: Connection) -> bool:
 
 def postgres_engine(database: str, durability: Durability = "power") -> Engine:
     if find_spec("psycopg") is None:
-        raise StoreError("`database` needs the postgres extra: pip install 'a2a-waybill[postgres]'")
+        raise StoreError("`database` needs the postgres extra. Install Waybill again with `[postgres]`.")
     from psycopg.conninfo import make_conninfo
 
     from foundation.conninfo import read_conninfo

@@ -65,7 +65,7 @@ def connect(
 
         transport = GrpcTransport(link, channels, renew)
     else:
-        raise NotDelivered("The agent speaks gRPC, which needs an extra: pip install 'a2a-waybill[grpc]'.")
+        raise NotDelivered("The agent speaks gRPC, which needs the grpc extra. Install Waybill again with `[grpc]`.")
     return RemoteAgent(link, transport)
 
 

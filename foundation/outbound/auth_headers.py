@@ -114,7 +114,7 @@ def _signer(settings: Aws) -> "AwsSigner":
     try:
         from foundation.outbound.aws import AwsSigner
     except ModuleNotFoundError:
-        raise ConnectionRefusedError("`auth.aws` needs the aws extra: pip install 'a2a-waybill[aws]'.") from None
+        raise ConnectionRefusedError("`auth.aws` needs the aws extra. Install Waybill again with `[aws]`.") from None
     return AwsSigner(settings)
 
 

@@ -103,7 +103,7 @@ async def open_search(settings: SearchSettings, database: Database) -> AsyncIter
     except ModuleNotFoundError as error:
         raise ModelUnavailable(
             f"search.model needs the `semantic` extra ({error.name} is missing). "
-            "Run `pip install 'a2a-waybill[semantic]'`, or remove the setting."
+            "Install Waybill again with `[semantic]`, or remove the setting."
         ) from error
     async with open_ranker(settings.model, database) as ranker:
         yield Search(ranker)

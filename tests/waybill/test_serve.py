@@ -79,7 +79,7 @@ def test_a_taken_port_is_refused_with_the_flag_that_changes_it(setting):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc", None)
-    with pytest.raises(StartFailure, match=r"a2a-waybill\[grpc\]"):
+    with pytest.raises(StartFailure, match=r"Install Waybill again with `\[grpc\]`"):
         listen(Settings(port=free_port(), grpc_port=free_port()))
 
 

@@ -86,7 +86,7 @@ def _chat(limits: Limits, open_link: OpenLink, record: AgentRecord, http: HttpCl
 
 def _acp(limits: Limits, open_link: OpenLink, record: AgentRecord, http: HttpClient) -> Connector:
     if find_spec("acp") is None:
-        raise NotDelivered("It needs the acp extra: pip install 'a2a-waybill[acp]'")
+        raise NotDelivered("It needs the acp extra. Install Waybill again with `[acp]`.")
     from adapters.acp.connector import AcpConnector
 
     return AcpConnector(record, limits, open_link)

@@ -31,7 +31,7 @@ async def open_file_backend(settings: Settings) -> Backend | None:
 
 async def _open_bucket(url: str, limits: Limits) -> Backend:
     if find_spec("obstore") is None:
-        raise StoreError("An s3:// address in `files` needs the s3 extra: pip install 'a2a-waybill[s3]'")
+        raise StoreError("An s3:// address in `files` needs the s3 extra. Install Waybill again with `[s3]`.")
     from gateway.blobs.s3 import S3Backend
 
     backend = S3Backend(url, limits)

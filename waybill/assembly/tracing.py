@@ -24,7 +24,7 @@ def open_tracer() -> Iterator["Tracer | None"]:
     try:
         provider = _provider() if _is_wanted() else None
     except ImportError:
-        log.warning("No spans are exported. That needs the otel extra: pip install 'a2a-waybill[otel]'")
+        log.warning("No spans are exported. That needs the otel extra. Install Waybill again with `[otel]`.")
     except ValueError as error:
         log.warning("No spans are exported. %s", error)
     if provider is None:

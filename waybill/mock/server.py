@@ -74,7 +74,7 @@ async def _serve_grpc(stack: contextlib.AsyncExitStack, script: Script, tasks: M
     try:
         from a2a_wire.server.grpc import serve_grpc
     except ModuleNotFoundError:
-        raise Failure("--grpc-port needs an extra: pip install 'a2a-waybill[grpc]'.") from None
+        raise Failure("--grpc-port needs the grpc extra. Install Waybill again with `[grpc]`.") from None
     cut = partial(Unavailable, "The mock's script cuts the stream here.")
     anyone = _Anyone(lambda: MockAgent(tasks, _card(script, url, port), cut))
     try:

@@ -18,7 +18,7 @@ def listen(settings: Settings) -> socket.socket:
     """The HTTP socket. Connections made before the server is ready wait in its backlog."""
     if settings.grpc_port:
         if not find_spec("grpc"):
-            raise StartFailure("`grpc_port` needs the grpc extra: pip install 'a2a-waybill[grpc]'")
+            raise StartFailure("`grpc_port` needs the grpc extra. Install Waybill again with `[grpc]`.")
         _bind(settings.host, settings.grpc_port, "--grpc-port").close()  # gRPC would share a taken port in silence.
     return _bind(settings.host, settings.port, "--port")
 
