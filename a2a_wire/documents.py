@@ -20,7 +20,7 @@ VALUE_BYTES: Final = 32
 """What a parsed value adds to its document's weight. It takes more memory, as does each byte of the text."""
 
 _QUOTED: Final = 200
-UNCOUNTED_BYTES: Final = 2000
+TINY_BYTES: Final = 2000
 """Too few for more values than the lowest limit."""
 _STEP_BYTES: Final = 256 * 1024
 
@@ -33,7 +33,7 @@ class TooManyValues(Exception): ...
 
 def weigh(text: bytes, max_values: float = math.inf) -> int:
     """What a JSON text counts for in a budget of memory. Raises `TooManyValues` without building any of them."""
-    if len(text) <= UNCOUNTED_BYTES:
+    if len(text) <= TINY_BYTES:
         return len(text)
     return len(text) + VALUE_BYTES * count_values(text, max_values)
 

@@ -10,12 +10,12 @@ from a2a_wire.documents import quote
 from a2a_wire.errors import InvalidParams
 
 VERSION: Final = "a2a-version"
+TRACE: Final = ("traceparent", "tracestate", "baggage")
 LAST_EVENT_ID: Final = "last-event-id"
 FIRST_EVENT_ID: Final = "first-event-id"
 """gRPC has no id per event, so a stream's initial metadata gives the first one's. The rest count up from it."""
 
 _IDEMPOTENCY_KEY: Final = "idempotency-key"
-_TRACE: Final = ("traceparent", "tracestate", "baggage")
 _EXTENSIONS: Final = tuple(dict.fromkeys(name for dialect in DIALECTS for name in dialect.extension_headers))
 _LISTS: Final = frozenset({*_EXTENSIONS, "tracestate", "baggage", "accept"})
 
@@ -46,7 +46,7 @@ def write_extensions(dialect: Dialect, extensions: tuple[str, ...]) -> dict[str,
 
 
 def read_trace(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: headers[name] for name in _TRACE if name in headers}
+    return {name: headers[name] for name in TRACE if name in headers}
 
 
 def read_call(dialect: Dialect, headers: Mapping[str, str]) -> Call:

@@ -6,6 +6,7 @@ from typing import Final
 from a2a_wire.types import TaskState
 
 TERMINAL: Final = frozenset({TaskState.COMPLETED, TaskState.FAILED, TaskState.CANCELED, TaskState.REJECTED})
+UNSUCCESSFUL: Final = TERMINAL - {TaskState.COMPLETED}
 INTERRUPTED: Final = frozenset({TaskState.INPUT_REQUIRED, TaskState.AUTH_REQUIRED})
 RESTING: Final = TERMINAL | INTERRUPTED
 """The states that end a turn: a blocking send returns at any of them (spec 3.2.2)."""

@@ -6,7 +6,6 @@ It stands between the host and the MCP server, which may be on another machine a
 import asyncio
 import base64
 import contextlib
-import mimetypes
 import os
 import stat
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -20,6 +19,7 @@ from mcp.shared.message import SessionMessage
 from pydantic import Field, ValidationError
 
 from a2a_wire.errors import InvalidParams
+from a2a_wire.media_types import type_of_file
 from adapters.tools.arguments import Arguments, explain
 from adapters.tools.results import refusal
 from adapters.tools.schemas import schema_of
@@ -56,8 +56,7 @@ class RootFolder:
             if isinstance(file, dict) and isinstance(path := file.get("path"), str) and path:
                 if any(file.get(source) for source in ("base64", "text", "url")):
                     raise InvalidParams("A file with a path takes no text, base64 or url.")
-                kind, compression = mimetypes.guess_type(path)
-                kind = (not compression and kind) or "application/octet-stream"
+                kind = type_of_file(path)
                 file = {name: value for name, value in file.items() if name != "path"} | {
                     "name": file.get("name") or Path(path).name,
                     "media_type": file.get("media_type") or kind,

@@ -12,7 +12,8 @@ from pathlib import Path
 import httpx2
 
 from agent_cards.model import AgentCapabilities, AgentCard, AgentSkill
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
+from registry.settings import AgentSettings
 from waybill.assembly import assemble
 from waybill.server.application import build_application
 from waybill.settings import Settings

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn
 
+from a2a_wire.media_types import bare_type
 from conformance.protocol import ERROR_INFO, GRPC, JSONRPC, Error, Interface, Op
 from conformance.shapes import SchemaViolation, violations
 from conformance.views import ObservedEvent, at, event_in, list_at, text_at
@@ -87,7 +88,7 @@ class WireTranscript:
 
     @property
     def media_type(self) -> str:
-        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+        return bare_type(self.headers.get("content-type", ""))
 
     @property
     def reply(self) -> str:

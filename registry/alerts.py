@@ -2,18 +2,16 @@
 
 from foundation.alerts.formats import Alert
 from foundation.alerts.settings import AlertType
-from registry.records import AgentRecord, HeldCard
-
-_FAILING = ("down", "refused")
+from registry.records import FAILING, AgentRecord, HeldCard
 
 
 def health_alert(agent_id: str, name: str, before: str, after: str, error: str | None) -> Alert | None:
     """An agent that is up at its first probe is no news."""
-    if (before in _FAILING) == (after in _FAILING):
+    if (before in FAILING) == (after in FAILING):
         return None
     how = {"up": "is up again", "refused": "refuses the gateway's credential"}.get(after, "is down")
     return Alert(
-        type=AlertType.AGENT_DOWN if after in _FAILING else AlertType.AGENT_UP,
+        type=AlertType.AGENT_DOWN if after in FAILING else AlertType.AGENT_UP,
         subject=agent_id,
         summary=f"The agent {name} {how}.",
         detail=error or "",

@@ -19,9 +19,9 @@ from registry.credentials import BOUND_SETTINGS
 from registry.directory import Registry, no_such_agent
 from registry.filters import AgentFilters
 from registry.health import Prober
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
 from registry.registrar import Registrar
-from registry.settings import ADDRESS_SETTINGS, AgentOptions, CheckedAgentName, Weight
+from registry.settings import ADDRESS_SETTINGS, AgentOptions, AgentSettings, CheckedAgentName, Weight
 from registry.status import StatusStore
 from registry.store import AgentStore
 from registry.views import AgentView, MatchView, Views, shown_settings

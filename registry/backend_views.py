@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from foundation.api import ApiModel
+from registry.discovery import without_query
 from registry.health import best_probe
 from registry.replicas import Replica
 from registry.status import HealthState
@@ -59,7 +60,7 @@ def backend_views(replicas: Sequence[Replica], figures: Mapping[str, BackendFigu
 def _view(endpoint: str, replicas: Sequence[Replica], figures: BackendFigures) -> BackendView:
     health = {each.address: each.probe.state for each in replicas}
     view = BackendView(
-        url=(replicas[0].backend.url if replicas else endpoint).partition("?")[0],
+        url=without_query(replicas[0].backend.url if replicas else endpoint),
         open_tasks=sum(figures.open_tasks.values()),
         ended_tasks=figures.ended,
         failed_tasks=figures.failed,

@@ -19,8 +19,9 @@ from registry.audited_settings import audited_values, differing
 from registry.backends import at_backends, keeping_weights
 from registry.credentials import BOUND_SETTINGS, bound
 from registry.directory import Registry
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
 from registry.registrar import Registrar, new_record
+from registry.settings import AgentSettings
 from registry.store import NameTaken, RecordChange
 
 log = logging.getLogger(__name__)

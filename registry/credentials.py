@@ -7,7 +7,8 @@ from typing import TypeVar, cast
 from agent_cards.model import GRPC, AgentCard, SecurityScheme
 from foundation.credentials import Credential, Location, OAuth, is_http_url
 from registry.addresses import host_of, origin_of
-from registry.records import AgentRecord, AgentSettings, CredentialBinding, HeaderBinding
+from registry.records import AgentRecord, CredentialBinding, HeaderBinding
+from registry.settings import AgentSettings
 
 BOUND_SETTINGS = frozenset({"auth", "headers"})
 _BEARERS = ("bearer", "oauth", "exchange", "command")

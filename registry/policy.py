@@ -10,8 +10,8 @@ from foundation.api import Problem
 from foundation.callers import Caller
 from registry.addresses import host_of, origin_of
 from registry.backends import with_weights
-from registry.records import AgentRecord, AgentSettings
-from registry.settings import ADDRESS_SETTINGS, SOURCES, AgentOptions
+from registry.records import AgentRecord
+from registry.settings import ADDRESS_SETTINGS, SOURCES, AgentOptions, AgentSettings
 
 PUBLISHER_AGENTS = 1000
 _ADMINS_ONLY = frozenset({"retention_days", "pinned", "identity", "forward_headers"})

@@ -9,10 +9,10 @@ from foundation.credentials import Credential, Secret
 from registry.fields import FrozenModel
 from registry.settings import AgentSettings
 
-__all__ = ["AgentRecord", "AgentSettings"]
-
 SignatureStatusName: TypeAlias = Literal["verified", "partial", "unsigned", "untrusted", "invalid"]
 
+FAILING = ("down", "refused")
+"""The states of an agent's health in which a call to it would fail."""
 SIGNATURE_RULES = 2
 """Rises when a card that was `verified` may no longer be, so that stored cards are judged again."""
 

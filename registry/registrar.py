@@ -17,8 +17,8 @@ from registry.credentials import BOUND_SETTINGS, bound
 from registry.directory import Registry
 from registry.discovery import NoCard
 from registry.names import names_for
-from registry.records import AgentRecord, AgentSettings, CardVerdict, CheckedCard, HeldCard
-from registry.settings import AgentOptions
+from registry.records import AgentRecord, CardVerdict, CheckedCard, HeldCard
+from registry.settings import AgentOptions, AgentSettings
 from registry.sources import CardSources, LoadedCard
 from registry.status import StatusStore
 from registry.store import AgentStore, NameTaken, RecordChange

@@ -14,7 +14,7 @@ from agent_cards.model import AgentInterface
 from foundation.outbound import Outbound
 from registry.addresses import host_of
 from registry.backends import serving_backends
-from registry.records import AgentRecord
+from registry.records import FAILING, AgentRecord
 from registry.settings import BackendSettings
 from registry.status import HealthState
 
@@ -29,7 +29,7 @@ class ProbeResult(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return self.state in ("down", "refused")
+        return self.state in FAILING
 
 
 class Replica(NamedTuple):

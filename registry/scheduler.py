@@ -9,7 +9,8 @@ from foundation.api import Problem
 from foundation.background import Background
 from foundation.schema import now_us
 from registry.directory import Registry
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
+from registry.settings import AgentSettings
 from registry.status import JobKind, StatusStore
 
 AgentJob: TypeAlias = Callable[[AgentRecord], Awaitable[object]]

@@ -9,8 +9,8 @@ from agent_cards.keys import id_of
 from foundation.api import ADMINS, ApiModel, Endpoint
 from foundation.audit import Audit
 from foundation.callers import Caller
-from foundation.times import to_time
 from registry.signing import Signer
+from registry.views import optional_time
 
 
 class Rotation(ApiModel):
@@ -38,7 +38,7 @@ class SigningKeyApi:
     async def rotate(self, caller: Caller, body: Rotation) -> SigningKeyList:
         """Makes a new key for signing cards."""
         keys = [
-            SigningKeyView(kid=id_of(each.key), retires_at=to_time(each.retires_at) if each.retires_at else None)
+            SigningKeyView(kid=id_of(each.key), retires_at=optional_time(each.retires_at))
             for each in await self._signer.rotate(body.overlap_days)
         ]
         self._audit.record(caller, "signing-key.rotate", keys[0].kid, overlapDays=body.overlap_days)

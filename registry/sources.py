@@ -15,7 +15,8 @@ from registry.backends import at_backends
 from registry.connections import Connect
 from registry.discovery import NoCard, fetch_card, is_unchanged
 from registry.endpoints import at_endpoint, off_dead_port
-from registry.records import AgentRecord, AgentSettings, CheckedCard, Signature, SpecViolation
+from registry.records import AgentRecord, CheckedCard, Signature, SpecViolation
+from registry.settings import AgentSettings
 from registry.status import AgentStatus
 from registry.verification import verify_signature
 

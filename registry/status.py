@@ -12,6 +12,7 @@ from foundation.alerts.outbox import AlertOutbox
 from foundation.database import Database, StoreUnavailable
 from foundation.schema import now_us
 from registry.alerts import health_alert
+from registry.records import FAILING
 from registry.tables import agent_repairs, agent_status, agents
 
 HealthState: TypeAlias = Literal["unknown", "up", "down", "refused"]
@@ -60,7 +61,7 @@ class StatusStore:
 
     async def failing(self, ids: Sequence[str]) -> set[str]:
         """Those of these agents that were down, or refused the credential, when they were last probed."""
-        failed = agent_status.c.state.in_(("down", "refused"))
+        failed = agent_status.c.state.in_(FAILING)
         query = select(agent_status.c.agent_id).where(agent_status.c.agent_id.in_(ids), failed)
         return await self._database.read(lambda connection: set(connection.scalars(query)))
 

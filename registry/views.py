@@ -21,7 +21,7 @@ from registry.credentials import credential_warnings
 from registry.directory import Registry
 from registry.discovery import without_query
 from registry.public_cards import PublicCards
-from registry.records import AgentRecord, HeldCard, SignatureStatusName, SpecViolation
+from registry.records import FAILING, AgentRecord, HeldCard, SignatureStatusName, SpecViolation
 from registry.settings import Visibility
 from registry.status import AgentStatus, HealthState, StatusStore
 
@@ -143,9 +143,9 @@ class Views:
             health=HealthView(
                 state=status.state if record.has_card or not status.refresh_error else "down",
                 latency_ms=status.latency_ms,
-                checked_at=_time(status.probed_at),
+                checked_at=optional_time(status.probed_at),
                 last_error=(status.last_error if record.has_card else status.refresh_error) if managed else None,
-                last_error_at=_time(status.last_error_at),
+                last_error_at=optional_time(status.last_error_at),
             ),
             signature=SignatureView(status=signature.status, signer=signature.signer, detail=signature.detail or None),
             conformance=conformance_view(record),
@@ -161,7 +161,7 @@ class Views:
             else None,
             created_at=to_time(record.created_at),
             updated_at=to_time(record.updated_at),
-            refreshed_at=_time(status.refreshed_at),
+            refreshed_at=optional_time(status.refreshed_at),
         )
         if managed:
             view.publisher, view.settings = record.publisher, shown_settings(record)
@@ -209,7 +209,7 @@ class Views:
             for interface in interfaces or [self._registry.interface_of(record)]:
                 yield from self._endpoint_warnings(record, interface)
         yield from self._backend_warnings(record)
-        if status.state in ("down", "refused"):
+        if status.state in FAILING:
             yield f"The last probe failed: {status.last_error}"
         elif status.probed_at and status.last_error_at == status.probed_at:
             yield f"The last probe was answered with an error, so a send may fail too: {status.last_error}"
@@ -263,5 +263,5 @@ def shown_settings(record: AgentRecord) -> dict[str, Any]:
     return shown
 
 
-def _time(microseconds: int | None) -> datetime | None:
+def optional_time(microseconds: int | None) -> datetime | None:
     return to_time(microseconds) if microseconds else None

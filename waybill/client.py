@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
+from registry.addresses import host_of, is_loopback
 from waybill import locations
 from waybill.terminal import Failure, one_line
 
@@ -53,6 +54,11 @@ class GatewayClient:
         chosen = {"Waybill-Workspace": segment(self.workspace)} if self.workspace else {}
         return {"Authorization": f"Bearer {self.key}", **chosen} if self.key else chosen
 
+    @property
+    def may_use_proxy(self) -> bool:
+        """No proxy is shown the key of a gateway on this machine."""
+        return not is_loopback(host_of(self.url))
+
     def get(self, path: str, **query: Any) -> Any:
         return self.request("GET", path, query=query)
 
@@ -91,13 +97,12 @@ class GatewayClient:
         import httpx
 
         params = {name: value for name, value in (query or {}).items() if value is not None}
-        local = urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")  # No proxy is shown the local key.
         try:
             with (
                 httpx.Client(
                     headers=self.headers,
                     timeout=httpx.Timeout(self.read_timeout, connect=10),
-                    trust_env=not local,
+                    trust_env=self.may_use_proxy,
                     verify=self._tls_context(),
                 ) as http,
                 http.stream(
@@ -171,6 +176,16 @@ def segment(text: str) -> str:
 
 def task_path(task_id: str, *rest: str) -> str:
     return "/".join(["/api/v1/tasks", segment(task_id), *rest])
+
+
+def file_path_in(url: str | None) -> str | None:
+    """The path at which to ask the gateway for the upload or the relayed file that a URL names, if it names one."""
+    from gateway.rules.file_urls import own_path
+
+    try:
+        return own_path(urlsplit(url or "").path)
+    except ValueError:
+        return None
 
 
 def _is_url(text: str) -> bool:

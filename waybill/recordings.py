@@ -12,8 +12,7 @@ from typing import Any, Final, NamedTuple
 from a2a_wire.lifecycle import RESTING
 from a2a_wire.types import ArtifactUpdate, Event, Message, Part, Task, TaskState
 from a2a_wire.v1 import read_event
-from gateway.rules.file_urls import own_path
-from waybill.client import GatewayClient, Refused, task_path
+from waybill.client import GatewayClient, Refused, file_path_in, task_path
 from waybill.terminal import one_line
 
 _LARGEST_FILE: Final = 64 * 1024 * 1024
@@ -70,7 +69,7 @@ def load_recording(client: GatewayClient, task_id: str) -> Recording:
 
 def is_out_of_reach(client: GatewayClient, part: Part) -> bool:
     """Whether it is one of the gateway's files that this key cannot open."""
-    if path := _path_at_gateway(part):
+    if path := file_path_in(part.url):
         try:
             with client.open("GET", path):
                 pass
@@ -82,7 +81,7 @@ def is_out_of_reach(client: GatewayClient, part: Part) -> bool:
 def with_file_inline(client: GatewayClient, part: Part) -> Part:
     """Downloads a file that the gateway keeps or relays, unless it is out of reach or very large."""
     content = bytearray()
-    if path := _path_at_gateway(part):
+    if path := file_path_in(part.url):
         with contextlib.suppress(Refused), client.open("GET", path) as response:
             for block in response.iter_bytes():
                 content += block
@@ -94,7 +93,7 @@ def with_file_inline(client: GatewayClient, part: Part) -> Part:
 
 def with_file_copied(client: GatewayClient, part: Part) -> Part:
     """Uploads one of the gateway's files again under this key, since a message may name only its sender's files."""
-    if not (path := _path_at_gateway(part)):
+    if not (path := file_path_in(part.url)):
         return part
     with client.open("GET", path) as file:
         headers = {name: file.headers[name] for name in ("content-type", "content-length") if name in file.headers}
@@ -104,8 +103,4 @@ def with_file_copied(client: GatewayClient, part: Part) -> Part:
 
 
 def is_at_gateway(part: Part) -> bool:
-    return _path_at_gateway(part) is not None
-
-
-def _path_at_gateway(part: Part) -> str | None:
-    return own_path(part.url) if part.url else None
+    return file_path_in(part.url) is not None

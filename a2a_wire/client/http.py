@@ -14,18 +14,18 @@ from a2a_wire.agent import Call
 from a2a_wire.capture import Capture
 from a2a_wire.client.envelopes import results_in
 from a2a_wire.client.failures import http_failure
+from a2a_wire.client.responses import BROKEN, NOTHING_SENT, read_head, read_short
 from a2a_wire.client.room import UNCOUNTED_BYTES, room_to_parse, room_to_read
 from a2a_wire.client.transport import Link, Reply, SizeLimit
 from a2a_wire.documents import BOM, TooDeep, parse
 from a2a_wire.errors import LinkBroken, NotDelivered, Unreadable
-from a2a_wire.framing import LineFramer, SseFramer, TooLong, can_detect_framing, framing_of
+from a2a_wire.framing import LineFramer, SseFramer, TooLong, framing_of
 from a2a_wire.headers import event_id, read_extensions, write_call
+from a2a_wire.media_types import bare_type
 from a2a_wire.operations import SENDS, STREAMS, Operation
 from a2a_wire.types import Model
 from agent_cards.model import HTTP_JSON
 
-NOTHING_SENT: Final = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ConnectionRefusedError)
-BROKEN: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _MAX_ERROR_BYTES: Final = 256 * 1024
 _IN_THE_PATH: Final = frozenset({"id", "taskId", "name", "parent", "tenant"})
 
@@ -71,8 +71,8 @@ class _HttpTransport(ABC):
                 raise await self._failure(response, operation, call.capture)
             limit.allow_repeat(call.known_bytes + int(response.request_info.headers.get("Content-Length", 0)))
             call.activated = read_extensions(response.headers)
-            chunk = await self._head(response, call)
-            media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            chunk = self._without_bom(await read_head(response), call)
+            media_type = bare_type(response.headers.get("Content-Type", ""))
             framing = framing_of(media_type, chunk, limit.size)
             if type(framing) is SseFramer and streams:
                 if media_type != "text/event-stream":
@@ -113,10 +113,7 @@ class _HttpTransport(ABC):
         finally:
             response.release()
 
-    async def _head(self, response: aiohttp.ClientResponse, call: Call) -> bytes:
-        head = b""
-        while not can_detect_framing(head) and (chunk := await response.content.readany()):
-            head += chunk
+    def _without_bom(self, head: bytes, call: Call) -> bytes:
         if head.startswith(BOM):
             self._link.report(call, "encoding")
             if call.capture:
@@ -126,20 +123,17 @@ class _HttpTransport(ABC):
     async def _failure(
         self, response: aiohttp.ClientResponse, operation: Operation, capture: Capture | None
     ) -> Exception:
-        body = bytearray()
-        document = None
-        with suppress(*BROKEN, ValueError, TooDeep):
-            while len(body) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
-                body += chunk
-            document = parse(bytes(body).removeprefix(BOM).strip().removeprefix(b"data:"), self._link.max_depth)
+        body, document = await read_short(response, _MAX_ERROR_BYTES), None
+        with suppress(ValueError, TooDeep):
+            document = parse(body.removeprefix(BOM).strip().removeprefix(b"data:"), self._link.max_depth)
         if capture:
-            capture.read(bytes(body))
+            capture.read(body)
             capture.end_frame()
             capture.is_complete = response.content.at_eof()
         # A bare 404 is about a task only if the path names one, or if it says so.
         names_task = self._link.dialect.binding == HTTP_JSON and "{" in self._link.dialect.names[operation]
         about_task = names_task or (operation in SENDS and b"task" in body.lower())
-        return http_failure(response.status, response.headers, bytes(body), document, about_task=about_task)
+        return http_failure(response.status, response.headers, body, document, about_task=about_task)
 
 
 class JsonRpcTransport(_HttpTransport):

@@ -7,6 +7,7 @@ from typing import Any, Final, TypeAlias
 import aiohttp
 from pydantic_core import from_json, to_json
 
+from a2a_wire.client.responses import BROKEN, read_short
 from a2a_wire.error_forms import FORMS
 from a2a_wire.errors import InvalidRequest, MethodNotFound
 
@@ -39,16 +40,14 @@ async def knows_only_0_1(post: Post, seconds: float) -> bool:
             return older != _UNKNOWN_METHOD and await _error_code(post, "message/send") in (
                 {_UNKNOWN_METHOD, FORMS[InvalidRequest].code} - {older}
             )
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+    except BROKEN:
         return False
 
 
 async def _error_code(post: Post, method: str) -> int | None:
     request = to_json({"jsonrpc": "2.0", "id": 1, "method": method, "params": {}})
-    body = b""
     async with await post(headers={"content-type": "application/json"}, body=request) as response:
-        while len(body) < _REPLY_BYTES and (chunk := await response.content.readany()):
-            body += chunk
+        body = await read_short(response, _REPLY_BYTES)
     try:
         return int(from_json(body)["error"]["code"])
     except (ValueError, TypeError, KeyError, OverflowError):

@@ -12,6 +12,7 @@ from starlette.types import Receive
 from a2a_wire.agent import Room
 from a2a_wire.documents import BOM, MAX_VALUES, TooDeep, TooManyValues, parse, quote, weigh
 from a2a_wire.errors import ContentTypeNotSupported, InvalidRequest, ParseError, RateLimited, TooLarge
+from a2a_wire.media_types import bare_type
 
 SMALL_BYTES: Final = 64 * 1024
 """A body of unknown size is read this far before room is made for the largest that it could be."""
@@ -72,7 +73,7 @@ async def make_room(room: Room, weight: int) -> None:
 
 
 def read_json(body: bytes, headers: Mapping[str, str], max_depth: int) -> Any:
-    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    media_type = bare_type(headers.get("content-type", ""))
     if media_type and not media_type.endswith(("/json", "+json", "/json-rpc")):
         raise ContentTypeNotSupported(f"The body's type is {quote(media_type)}. Send Content-Type: application/json.")
     try:

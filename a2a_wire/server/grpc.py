@@ -13,7 +13,7 @@ from a2a_wire import protobuf
 from a2a_wire.agent import Call, Room
 from a2a_wire.dialect import Dialect
 from a2a_wire.dialects import DIALECTS, negotiate, wrong_version
-from a2a_wire.documents import UNCOUNTED_BYTES, VALUE_BYTES, Document, TooDeep, TooManyValues
+from a2a_wire.documents import TINY_BYTES, VALUE_BYTES, Document, TooDeep, TooManyValues
 from a2a_wire.error_forms import error_headers
 from a2a_wire.errors import InvalidAgentResponse, InvalidRequest
 from a2a_wire.headers import FIRST_EVENT_ID, VERSION, gather, read_call, write_extensions
@@ -213,7 +213,7 @@ async def _read(context: Context, body_seconds: float) -> bytes:
 async def _decode(data: bytes, rpc: Rpc, limits: RequestLimits, room: Room) -> Document:
     """Counting and decoding are done in Python, so for a large request they leave the event loop."""
     try:
-        if len(data) <= UNCOUNTED_BYTES:
+        if len(data) <= TINY_BYTES:
             return protobuf.decode(data, rpc.request, limits.nesting)
         values = await asyncio.to_thread(protobuf.count_values, data, rpc.request, limits.values)
         await make_room(room, len(data) + VALUE_BYTES * values)

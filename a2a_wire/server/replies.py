@@ -21,6 +21,13 @@ def slices(data: bytes) -> Iterator[bytes]:
     return (data[start : start + SLICE_BYTES] for start in range(0, len(data), SLICE_BYTES))
 
 
+async def _send_in_slices(send: Send, body: bytes) -> None:
+    """Raises `TimeoutError` if the client stalls."""
+    for data in slices(body):
+        async with asyncio.timeout(STALL_SECONDS):
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+
 def at_clients_pace(send: Send) -> Send:
     """Gives a `send` that returns only once the client has taken nearly all of a large body, or has stalled."""
     stalled = False
@@ -29,9 +36,7 @@ def at_clients_pace(send: Send) -> Send:
         nonlocal stalled
         if len(body := message.get("body", b"")) > SLICE_BYTES and not stalled:
             try:
-                for data in slices(body):
-                    async with asyncio.timeout(STALL_SECONDS):
-                        await send({"type": "http.response.body", "body": data, "more_body": True})
+                await _send_in_slices(send, body)
             except TimeoutError:
                 stalled = True  # A response that is left unfinished has its connection closed.
             message = {**message, "body": b""}
@@ -71,9 +76,7 @@ class ChunkedResponse(Response):
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         chunk: bytes | None = self._first.pop()
         while chunk is not None:
-            for data in slices(chunk):
-                async with asyncio.timeout(STALL_SECONDS):
-                    await send({"type": "http.response.body", "body": data, "more_body": True})
+            await _send_in_slices(send, chunk)
             del chunk  # Its memory is returned to the budget by asking for the next.
             chunk = await anext(self._rest, None)
         await send({"type": "http.response.body", "body": b""})

@@ -9,10 +9,11 @@ import aiohttp
 from pydantic_core import to_json
 
 from a2a_wire.client.failures import http_failure
-from a2a_wire.client.http import BROKEN, NOTHING_SENT, describe_failure
+from a2a_wire.client.http import describe_failure
+from a2a_wire.client.responses import BROKEN, NOTHING_SENT, read_head, read_short
 from a2a_wire.documents import BOM, Document, quote
 from a2a_wire.errors import LinkBroken, NotDelivered, Oversized, Unreadable
-from a2a_wire.framing import TooLong, can_detect_framing, framing_of
+from a2a_wire.framing import TooLong, framing_of
 from adapters.chat.chunks import ChatChunk, read_chunk
 from foundation.outbound import HttpClient
 
@@ -60,10 +61,7 @@ class ChatEndpoint:
 
 async def chunks_of(response: aiohttp.ClientResponse, limit: int) -> AsyncGenerator[list[ChatChunk], None]:
     """Gives together the chunks that have arrived together. An endpoint that does not stream gives one."""
-    data = b""
-    while not can_detect_framing(data) and (more := await response.content.readany()):
-        data += more
-    data = data.removeprefix(BOM)
+    data = (await read_head(response)).removeprefix(BOM)
     framer = framing_of(response.content_type, data, limit)
     try:
         while True:
@@ -80,10 +78,7 @@ async def chunks_of(response: aiohttp.ClientResponse, limit: int) -> AsyncGenera
 
 
 async def _failure(response: aiohttp.ClientResponse) -> Exception:
-    status, body = response.status, b""
-    with contextlib.suppress(*BROKEN):
-        while len(body) < _ERROR_BYTES and (more := await response.content.readany()):
-            body += more
+    status, body = response.status, await read_short(response, _ERROR_BYTES)
     if status not in range(400, 500) or status in (401, 403, 408, 429):
         return http_failure(status, response.headers, body, None, about_task=False)
     said = None

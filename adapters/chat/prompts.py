@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from a2a_wire.documents import Document
 from a2a_wire.errors import ContentTypeNotSupported
+from a2a_wire.media_types import bare_type
 from a2a_wire.types import Message, Part, Role
 from adapters.excerpts import line
 from adapters.parts import PICTURE_TYPES, as_text, type_by_name
@@ -79,4 +80,4 @@ def _name_of(part: Part) -> str:
 
 def _type_of(part: Part) -> str:
     by_name = None if part.media_type else type_by_name(part.filename)
-    return by_name or media_type_of(part).partition(";")[0].strip().lower()
+    return by_name or bare_type(media_type_of(part))

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import codecs
 import itertools
-import mimetypes
 import os
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from anyio.abc import ByteReceiveStream
 
 from a2a_wire.errors import Oversized, Unreadable
+from a2a_wire.media_types import type_of_file
 from a2a_wire.types import Artifact, Part
 from adapters.local.tasks import LocalTask
 
@@ -62,8 +62,7 @@ class Output:
                 self._count(os.fstat(file.fileno()).st_size)
                 raw = base64.b64encode(file.read()).decode()
             name = bytes(path.relative_to(folder)).decode(errors="replace")
-            kind, packed = mimetypes.guess_type(path)
-            part = Part(raw=raw, filename=name, media_type=kind if kind and not packed else "application/octet-stream")
+            part = Part(raw=raw, filename=name, media_type=type_of_file(path))
             artifacts.append(Artifact(artifact_id=f"file-{number}", name=name, parts=[part]))
         return artifacts
 

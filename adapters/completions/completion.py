@@ -9,8 +9,8 @@ from typing import Any
 from a2a_wire.agent import Call, Stream
 from a2a_wire.errors import A2AError, InvalidParams, TaskNotFound, UnsupportedOperation
 from a2a_wire.excerpts import whole
-from a2a_wire.lifecycle import INTERRUPTED, RESTING, TERMINAL
-from a2a_wire.types import ArtifactUpdate, Message, SendRequest, Streamed, SubscribeRequest, Task, TaskState
+from a2a_wire.lifecycle import INTERRUPTED, RESTING, UNSUCCESSFUL
+from a2a_wire.types import ArtifactUpdate, Message, SendRequest, Streamed, SubscribeRequest, Task
 from adapters.completions.content import ReplyContent
 from adapters.completions.conversations import ChatAction, ChatRecord, ChatState, LastReply, WaitsFor
 from adapters.completions.failures import ChatFailure
@@ -23,7 +23,6 @@ from gateway.delegation.extension import KEY
 from gateway.machine.records import TaskRecord
 from registry.records import AgentRecord
 
-_UNSUCCESSFUL = TERMINAL - {TaskState.COMPLETED}
 _MOVED_ON = "Your message was not passed on, because the task had gone on without it."
 
 
@@ -95,7 +94,7 @@ class ChatCompletion:
             self.task_id = record.id
             if not record.ended_at and "ifSeq" not in refusal.metadata:  # The question stands.
                 raise refusal
-            if record.state in _UNSUCCESSFUL:
+            if record.state in UNSUCCESSFUL:
                 return await self._start_again(context_id, state)
             self._remark = _MOVED_ON
         return Streamed(await self._tasks.snapshots.of(record, 0), record.seq)
@@ -123,7 +122,7 @@ class ChatCompletion:
         waits_for: WaitsFor = "answer" if record.state in INTERRUPTED else "nothing"
         waits_for = "person" if record.hold and not record.ended_at else waits_for
         async with whole(await self._tasks.snapshots.of(record)) as task:
-            if record.state in _UNSUCCESSFUL:
+            if record.state in UNSUCCESSFUL:
                 raise ChatFailure.of_task(task)
             self.reply = LastReply(task_id=task.id, seq=record.seq, waits_for=waits_for)
             self.tokens += _tokens_of(task)

@@ -11,7 +11,8 @@ from adapters.local.connector import Connector, MakeConnector
 from agent_cards.model import AgentCard
 from foundation.outbound import HttpClient
 from gateway.limits import Limits
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
+from registry.settings import AgentSettings
 
 _REMOVAL_GRACE_SECONDS = 5
 """How long a removed agent's connector stays open, so that its tasks are cancelled rather than broken."""

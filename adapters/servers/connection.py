@@ -23,7 +23,7 @@ from adapters.servers.task_calls import admit_created_task, call_as_task, needs_
 from agent_cards.model import AgentCard
 from foundation.outbound import HttpClient
 from registry.local_sources import McpSource
-from registry.records import AgentSettings
+from registry.settings import AgentSettings
 
 T = TypeVar("T")
 

@@ -10,6 +10,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.datastructures import QueryParams
 
+from a2a_wire.headers import TRACE
 from adapters.settings import LONGEST_WAIT
 from foundation.callers import Caller
 from foundation.fair_share import Claim
@@ -17,7 +18,6 @@ from foundation.fair_share import Claim
 McpContext: TypeAlias = ServerRequestContext[Any, Any]
 
 TASKS_EXTENSION: Final = "io.modelcontextprotocol/tasks"
-_TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 _LONGEST_TRACE_VALUE = 16_384
 
 
@@ -112,7 +112,7 @@ def trace_of(context: McpContext) -> dict[str, str]:
     """The W3C trace context, from `_meta` or else the HTTP headers. Baggage is a list, so both are kept."""
     places: list[Mapping[str, Any]] = [context.meta or {}, context.request.headers if context.request else {}]
     trace = {}
-    for key in _TRACE_KEYS:
+    for key in TRACE:
         if values := [value for place in places if _fits_a_header(value := place.get(key))]:
             trace[key] = ",".join(dict.fromkeys(map(str, values))) if key == "baggage" else str(values[0])
     return trace

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple, Self
 from mcp.types import BlobResourceContents, ResourceTemplate, TextResourceContents
 
 from a2a_wire.errors import InvalidParams
+from a2a_wire.media_types import bare_type
 from a2a_wire.types import Part
 from adapters.tools.output import TaskOutput
 from gateway.answer import media_type_of
@@ -60,7 +61,7 @@ class ResourceAddress(NamedTuple):
 
 def text_of(file: Part) -> str | None:
     """The content of a file that is UTF-8 text. One of no stated type is judged by its name, or else its content."""
-    kind = media_type_of(file).partition(";")[0].strip().lower()
+    kind = bare_type(media_type_of(file))
     if kind == "application/octet-stream" and file.filename:
         kind = mimetypes.guess_type(file.filename)[0] or ""
     if file.raw is None or (kind and not _TEXT_TYPE.fullmatch(kind)):

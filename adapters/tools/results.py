@@ -7,6 +7,8 @@ from mcp.types import AudioContent, CallToolResult, ContentBlock, ImageContent, 
 from pydantic import AnyUrl, ValidationError
 
 from a2a_wire.excerpts import Excerpt
+from a2a_wire.lifecycle import UNSUCCESSFUL
+from a2a_wire.media_types import bare_type
 from a2a_wire.types import Part, Task, TaskPage, TaskState
 from adapters.excerpts import cut, line
 from adapters.parts import PICTURE_TYPES
@@ -24,7 +26,6 @@ _MOST_FILES = 50
 _SMALL_FILE_BYTES = 8000
 _MOST_WARNINGS = 10
 _LONGEST_WARNING = 300
-_FAILED = (TaskState.FAILED, TaskState.REJECTED, TaskState.CANCELED)
 
 
 def _object(required: Mapping[str, Any], **optional: Any) -> dict[str, Any]:
@@ -64,7 +65,9 @@ def task_result(task: Task, *, wanted: TaskState | None = None) -> CallToolResul
     """A task that ended badly is an error, unless that ending is what the call `wanted`."""
     fields, blocks = _render(task, MAX_TEXT_BYTES, MAX_MEDIA_CHARACTERS, _MOST_FILES)
     state = task.status.state
-    return CallToolResult(content=blocks, structured_content=fields, is_error=state in _FAILED and state is not wanted)
+    return CallToolResult(
+        content=blocks, structured_content=fields, is_error=state in UNSUCCESSFUL and state is not wanted
+    )
 
 
 def interrupted(task: Task, why: str) -> CallToolResult:
@@ -108,7 +111,7 @@ def tasks_result(tasks: Sequence[Task]) -> CallToolResult:
     if pending:
         fields["next"] = f"For those still at work, call wait_tasks with task_ids={compact(pending)}."
         blocks.append(TextContent(text=fields["next"]))
-    failed = all(task.status.state in _FAILED for task in tasks)
+    failed = all(task.status.state in UNSUCCESSFUL for task in tasks)
     return CallToolResult(content=blocks, structured_content=fields, is_error=failed)
 
 
@@ -211,7 +214,7 @@ def _render(task: Task, room: int, media_room: int, most_files: int, note: str =
 
     extras = {"reason": _waybill_metadata(task, "terminationReason"), "note": " ".join(notes), "next": _next_step(task)}
     extras = {name: value for name, value in ({"remark": remark} | extras).items() if value}
-    if not text and task.status.state in _FAILED:
+    if not text and task.status.state in UNSUCCESSFUL:
         text = f"The task ended as {task.status.state.word}, and the agent did not say why."
     facts = _handle(task) | ({"data": data_text} if data_text else {}) | ({"files": compact(files)} if files else {})
     summary = "\n".join(f"{name}: {value}" for name, value in (facts | extras).items())
@@ -262,7 +265,7 @@ def _link(part: Part, address: ResourceAddress) -> ResourceLink:
 
 
 def _media(data: str, media_type: str) -> ImageContent | AudioContent | None:
-    kind = media_type.partition(";")[0].strip().lower()
+    kind = bare_type(media_type)
     if kind in PICTURE_TYPES:
         return ImageContent(data=data, mime_type=kind)
     return AudioContent(data=data, mime_type=kind) if kind.startswith("audio/") else None

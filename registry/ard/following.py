@@ -19,9 +19,9 @@ from registry.ard.manifests import CatalogUnreadable, ListedAgent, fetch_catalog
 from registry.directory import Registry
 from registry.discovery import without_query
 from registry.names import names_for
-from registry.records import AgentRecord, AgentSettings, CatalogListing, CredentialBinding
+from registry.records import AgentRecord, CatalogListing, CredentialBinding
 from registry.registrar import Registrar, new_record
-from registry.settings import CatalogSettings, SignaturePolicy
+from registry.settings import AgentSettings, CatalogSettings, SignaturePolicy
 from registry.verification import current_pins
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,7 @@ from urllib.parse import urljoin
 from pydantic_core import from_json
 
 from a2a_wire.documents import TooManyValues, count_values
+from a2a_wire.media_types import bare_type
 from foundation.outbound import Fetched, FetchError, HttpClient
 from registry.addresses import origin_of, typed_url
 from registry.ard.entries import AGENT_TYPE
@@ -83,7 +84,7 @@ def read_entries(entries: list[Any], url: str, contents: CatalogContents) -> Non
         entry = waiting.pop()
         if not isinstance(entry, dict):
             continue
-        kind = str(entry.get("type") or entry.get("mediaType")).partition(";")[0].strip().lower()
+        kind = bare_type(str(entry.get("type") or entry.get("mediaType")))
         link, data = _link(entry.get("url"), url), entry.get("data")
         name = entry.get("identifier") or entry.get("urn")
         if kind in _CATALOG_TYPES:

@@ -5,6 +5,7 @@ import asyncio
 import aiohttp
 from pydantic import SecretStr
 
+from a2a_wire.client.responses import read_short
 from agent_cards.keys import BadKey, read_keys
 from foundation.api import Problem
 from foundation.credentials import REVEAL, Credential, Tls
@@ -61,9 +62,7 @@ class Acceptor:
                     raise Problem(410, CODE_GONE)
                 if response.status != 200:
                     raise Problem(422, f"{invitation.url} answered {response.status} to the code. Try again later.")
-                reply = b""
-                while len(reply) < _REPLY_BYTES and (chunk := await response.content.read(_REPLY_BYTES)):
-                    reply += chunk
+                reply = await read_short(response, _REPLY_BYTES)
                 return Credential(bearer=SecretStr(PartnerKey.model_validate_json(reply).key))
         except (aiohttp.ClientError, OSError, ValueError):
             raise Problem(

@@ -11,7 +11,6 @@ from foundation.api import ADMINS, PUBLIC, ApiModel, Endpoint, Problem
 from foundation.audit import Audit
 from foundation.callers import Caller
 from foundation.schema import now_us
-from foundation.times import to_time
 from registry.api import visible
 from registry.directory import Registry
 from registry.partners.invitations import CODE_GONE, REDEEM_PATH, Authority, Invitation, PartnerKey, Redemption
@@ -21,6 +20,7 @@ from registry.registrar import Registrar
 from registry.settings import AgentOptions, CheckedAgentName
 from registry.signing import Signer
 from registry.succession import public_jwk
+from registry.views import optional_time
 
 _PARTNERS = "/api/v1/partners"
 
@@ -182,9 +182,9 @@ class PartnerApi:
                 agents=sorted(name for name, bound in (key.agents or {}).items() if self._has_name(bound, name)),
                 key_id=key.id,
                 url=partner.url,
-                code_expires_at=_time(partner.code_expires_at),
-                accepted_at=_time(partner.accepted_at),
-                last_used_at=_time(key.last_used_at),
+                code_expires_at=optional_time(partner.code_expires_at),
+                accepted_at=optional_time(partner.accepted_at),
+                last_used_at=optional_time(key.last_used_at),
             )
             for partner in found
             if (key := self._keys.get(partner.key_id))
@@ -212,7 +212,3 @@ def _state(partner: Partner) -> Literal["invited", "expired", "active"]:
     if partner.accepted_at:
         return "active"
     return "invited" if (partner.code_expires_at or 0) > now_us() else "expired"
-
-
-def _time(microseconds: int | None) -> datetime | None:
-    return to_time(microseconds) if microseconds else None

@@ -18,7 +18,8 @@ from adapters.acp.turns import CANCELLED, PromptTurn
 from adapters.local.tasks import LocalTask
 from gateway.answer import answer_of
 from gateway.limits import Limits
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
+from registry.settings import AgentSettings
 from tests.adapters.test_servers import is_gone
 from tests.support.waiting import eventually
 

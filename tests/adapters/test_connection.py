@@ -8,7 +8,7 @@ from mcp import types
 from a2a_wire.errors import NotDelivered
 from adapters.servers.connection import McpConnection
 from adapters.servers.elicitation import ElicitationRouter
-from registry.records import AgentSettings
+from registry.settings import AgentSettings
 from tests.support.waiting import eventually
 
 QUESTION = types.ElicitRequestFormParams(message="Sure?", requested_schema={"type": "object", "properties": {}})

@@ -12,7 +12,8 @@ from adapters.tools import arguments, listing, results
 from adapters.tools.host import HostCapabilities
 from adapters.tools.questions import question_for
 from agent_cards.model import AgentCapabilities, AgentCard, AgentSkill
-from registry.records import AgentRecord, AgentSettings
+from registry.records import AgentRecord
+from registry.settings import AgentSettings
 
 ABLE = HostCapabilities(modern=True, forms=True, urls=True, tasks=False)
 

@@ -19,8 +19,8 @@ from adapters.local.files import InputFolder
 from adapters.local.pool import LocalAgents
 from gateway.limits import Limits
 from registry.policy import retired
-from registry.records import AgentSettings
 from registry.registrar import new_record
+from registry.settings import AgentSettings
 from tests.adapters.test_servers import is_gone, said
 from tests.conformance.running import assert_conforms
 from tests.support.mcp_hosts import MODERN, Host

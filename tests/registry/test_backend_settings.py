@@ -9,8 +9,7 @@ from agent_cards.reading import read_card
 from foundation.api import Problem
 from foundation.callers import ADMIN, Caller, CallerRole
 from registry.backends import at_backends
-from registry.records import AgentSettings
-from registry.settings import AgentOptions
+from registry.settings import AgentOptions, AgentSettings
 from tests.support.scripted_agent import CARD, Head, ScriptedAgent
 from waybill.assembly import assemble
 from waybill.settings import Settings

@@ -11,10 +11,9 @@ from foundation.callers import ADMIN
 from foundation.schema import now_us
 from registry.card_versions import with_card
 from registry.former import MOST_FORMER, with_former
-from registry.records import AgentSettings
 from registry.registrar import new_record
 from registry.scheduler import without_secrets
-from registry.settings import AgentOptions
+from registry.settings import AgentOptions, AgentSettings
 from tests.support.registry import show
 from tests.support.scripted_agent import Error, ScriptedAgent, task
 from waybill.assembly import assemble

@@ -8,9 +8,10 @@ from foundation.alerts.outbox import AlertOutbox
 from foundation.credentials import Credential
 from foundation.vault import Vault
 from registry.card_versions import blank_card
-from registry.records import AgentSettings, HeldCard
+from registry.records import HeldCard
 from registry.registrar import new_record
 from registry.scheduler import without_secrets
+from registry.settings import AgentSettings
 from registry.status import StatusStore
 from registry.store import AgentStore, NameTaken
 

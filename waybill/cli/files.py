@@ -4,7 +4,6 @@ import base64
 import contextlib
 import hashlib
 import itertools
-import mimetypes
 import os
 import re
 import stat
@@ -12,15 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
-from urllib.parse import urlsplit
 
 import typer
 
 from a2a_wire.errors import InvalidParams
+from a2a_wire.media_types import type_of_file
 from a2a_wire.types import Part
 from gateway.answer import content_of
-from gateway.rules.file_urls import own_path
-from waybill.client import GatewayClient, Refused
+from waybill.client import GatewayClient, Refused, file_path_in
 from waybill.terminal import Failure, one_line, warn
 
 _BLOCK_BYTES = 1024 * 1024
@@ -33,7 +31,7 @@ def file_parts(client: GatewayClient, paths: list[Path], room: int) -> list[Part
         try:
             files = [stack.enter_context(path.open("rb")) for path in paths]  # No upload is wasted on a wrong name.
             for path, file in zip(paths, files, strict=True):
-                name, media_type = typer.format_filename(path.name), _media_type(path)
+                name, media_type = typer.format_filename(path.name), type_of_file(path)
                 if len(head := file.read(max(0, room) + 1)) <= room:
                     room -= len(head)
                     parts.append(Part(raw=base64.b64encode(head).decode(), filename=name, media_type=media_type))
@@ -69,7 +67,7 @@ class GatewayFiles:
             return _upload(self._client, blocks, _size(file), name, media_type).url or ""
 
     def download(self, url: str) -> Iterator[bytes] | None:
-        return self._blocks(path) if (path := _path_at_gateway(url)) else None
+        return self._blocks(path) if (path := file_path_in(url)) else None
 
     def _blocks(self, path: str) -> Iterator[bytes]:
         with _as_refusal(), self._client.open("GET", path) as response:
@@ -84,18 +82,11 @@ def _as_refusal() -> Iterator[None]:
         raise InvalidParams(str(failure)) from None
 
 
-def _path_at_gateway(url: str) -> str | None:
-    try:
-        return own_path(urlsplit(url).path)
-    except ValueError:
-        return None
-
-
 def _save(client: GatewayClient, folder: Path, part: Part) -> Path | None:
     """`None` if the part is neither inline nor at this gateway. No other server is called, whatever the URL says."""
     if (content := content_of(part)) is not None:
         return _write([content], part.filename, folder)
-    if (path := _path_at_gateway(part.url or "")) is None:
+    if (path := file_path_in(part.url)) is None:
         return None
     try:
         with client.open("GET", path) as response:
@@ -107,11 +98,6 @@ def _save(client: GatewayClient, folder: Path, part: Part) -> Path | None:
             raise
         warn(f"{one_line(part.filename) or 'A file'} was not saved. {one_line(refusal)}")
         return None
-
-
-def _media_type(path: Path) -> str:
-    media_type, compression = mimetypes.guess_type(path)
-    return media_type if media_type and not compression else "application/octet-stream"
 
 
 def _size(file: BinaryIO) -> int | None:

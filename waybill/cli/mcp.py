@@ -3,7 +3,7 @@
 import signal
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import typer
 
@@ -60,11 +60,10 @@ async def _relay(query: str, root: Path | None) -> None:
     from adapters.root import RootFolder
     from waybill.cli.files import GatewayFiles
 
-    local = urlsplit(client.url).hostname in ("localhost", "127.0.0.1", "::1")
     async with httpx2.AsyncClient(
         headers=client.headers,
         timeout=httpx2.Timeout(None, connect=10),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
-        trust_env=not local,
+        trust_env=client.may_use_proxy,
     ) as http:
         await relay_stdio(http, f"{client.url}/mcp?{query}", RootFolder(root, GatewayFiles(client)) if root else None)

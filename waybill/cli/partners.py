@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import typer
 
+from registry.addresses import is_loopback
 from waybill.cli.agent_input import read_file
 from waybill.cli.agent_output import warn_of_catalog
 from waybill.cli.keys import CancelOption, agent_names
@@ -34,7 +35,7 @@ def invite(
     body = {"name": _name(name), "agents": agent_names(agents), "key": key, "renew": renew}
     made = connect().post("/api/v1/partners", body | ({"ca": read_file(str(ca))} if ca else {}))
     address = urlsplit(made["catalogUrl"])
-    if address.hostname in ("localhost", "127.0.0.1", "::1"):
+    if is_loopback(address.hostname or ""):
         warn(f"Only this machine can reach {address.netloc}. For a partner elsewhere, set `public_url` first.")
     elif address.scheme == "http":
         warn("`public_url` is not https, so the partner's key and messages can be read on their way.")

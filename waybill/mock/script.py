@@ -2,7 +2,6 @@
 
 import base64
 import json
-import mimetypes
 import re
 import tomllib
 import unicodedata
@@ -24,6 +23,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from a2a_wire.lifecycle import TERMINAL
+from a2a_wire.media_types import type_of_file
 from a2a_wire.types import Metadata, Part, TaskState
 from waybill.terminal import Failure
 
@@ -94,7 +94,7 @@ class Step(_Table):
             raw = base64.b64encode(path.read_bytes()).decode()
         except OSError as error:
             raise ValueError(f"names {path}, which cannot be read: {error.strerror}") from None
-        return Part(raw=raw, filename=path.name, media_type=mimetypes.guess_type(path)[0] or "application/octet-stream")
+        return Part(raw=raw, filename=path.name, media_type=type_of_file(path))
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:

@@ -22,13 +22,13 @@ from a2a_wire.server import RequestLimits, http_routes
 from agent_cards.model import GRPC, AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from agent_cards.writing import fill_required, write_compatible, write_v1
 from foundation.fair_share import Claim, FairShare
+from registry.discovery import CARD_PATHS
 from waybill.embedded_server import EmbeddedServer
 from waybill.mock.agent import MockAgent, MockTasks
 from waybill.mock.script import Script
 from waybill.terminal import Failure
 
 _LIMITS: Final = RequestLimits(body_bytes=64 * 1024 * 1024, nesting=64)
-_CARD_PATHS: Final = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _AGENT_PATH: Final = "/agents/mock"
 """The protocol's routes expect an agent's name in the path."""
 
@@ -50,7 +50,7 @@ async def serve_mock(
             grpc_port = await _serve_grpc(stack, script, tasks, url, grpc_port or 0)
         # The server leaves a response unfinished on `ClientDisconnect`, which closes its connection.
         anyone = _Anyone(lambda: MockAgent(tasks, _card(script, url, grpc_port), ClientDisconnect))
-        cards = [Route(path, partial(_show_card, script, grpc_port)) for path in _CARD_PATHS]
+        cards = [Route(path, partial(_show_card, script, grpc_port)) for path in CARD_PATHS]
         app = Router(cards, redirect_slashes=False, default=partial(_at_root, Router(http_routes(anyone, _LIMITS))))
         server = EmbeddedServer(uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off", ws="none"))
         serving = asyncio.create_task(server.serve([listener]))
