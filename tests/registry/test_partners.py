@@ -376,7 +376,8 @@ async def test_a_code_is_not_good_after_a_day_or_once_its_key_is_revoked(databas
 def test_saving_a_shared_agent_in_the_console_keeps_it_shared(server, sdk_agent):
     name = server.register(sdk_agent, visibility="partners")
     with contextlib.closing(Visitor(server.url, server.admin_key)) as admin:
-        admin.submit(f"/agents/{name}", act="configure", approval="on")
+        was = '{"approval": false, "visibility": "partners"}'
+        admin.submit(f"/agents/{name}", act="configure", approval="on", shown=["approval", "visibility"], was=was)
     settings = server.api("GET", f"/agents/{name}")["settings"]
     assert (settings["approval"], settings["visibility"]) == (True, "partners")
 
