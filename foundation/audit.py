@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Final, TypeAlias
@@ -28,7 +28,7 @@ from sqlalchemy import (
 
 from foundation.api import ApiModel, Line
 from foundation.background import Background
-from foundation.caller_store import callers, has_in_name, is_called
+from foundation.caller_store import LABEL, callers, has_in_name, is_called, labels_of
 from foundation.callers import Caller
 from foundation.content.columns import ContentBytes
 from foundation.database import Database
@@ -65,7 +65,6 @@ entries = Table(
     Index(None, "caller_id", "id"),
 )
 _INSERT = Prepared(entries.insert())
-_LABEL = func.coalesce(callers.c.display_name, callers.c.name)
 _OF_A_KEY = ("key.", "partner.")
 """The families whose target is a key's id. Their fact `callerId` says whose key it is."""
 
@@ -209,7 +208,7 @@ def _counted_page(connection: Connection, query: AuditQuery) -> AuditPage:
 
 
 def _page(connection: Connection, query: AuditQuery, where: list[ColumnElement[bool]]) -> AuditEntries:
-    chosen = select(entries, callers.c.name.label("caller"), _LABEL.label("caller_label")).where(*where)
+    chosen = select(entries, callers.c.name.label("caller"), LABEL.label("caller_label")).where(*where)
     chosen = chosen.outerjoin(callers, callers.c.id == entries.c.caller_id)
     if query.cursor is not None:
         chosen = chosen.where(entries.c.id < query.cursor)
@@ -221,14 +220,10 @@ def _page(connection: Connection, query: AuditQuery, where: list[ColumnElement[b
         for row in rows[: query.limit]
     ]
     if of_keys := [entry for entry in found if entry.action.startswith(_OF_A_KEY) and "callerId" in entry.facts]:
-        labels = _labels(connection, {entry.facts["callerId"] for entry in of_keys})
+        labels = labels_of(connection, [entry.facts["callerId"] for entry in of_keys])
         for entry in of_keys:
             entry.target_label = labels.get(entry.facts["callerId"])
     return AuditEntries(entries=found, next=str(found[-1].id) if len(rows) > query.limit else None)
-
-
-def _labels(connection: Connection, caller_ids: Collection[str]) -> dict[str, str]:
-    return dict(connection.execute(select(callers.c.id, _LABEL).where(callers.c.id.in_(caller_ids))).all())
 
 
 def _conditions(connection: Connection, query: AuditQuery) -> list[ColumnElement[bool]]:

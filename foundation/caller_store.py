@@ -14,6 +14,7 @@ from sqlalchemy import (
     String,
     Table,
     UniqueConstraint,
+    func,
     select,
 )
 
@@ -26,6 +27,7 @@ KEYS = ""
 PARTNERS = "invitation"
 """The issuer of partners, so that none is ever the local caller of the same name."""
 BUILT_IN = "waybill"
+_IDS_AT_ONCE = 5000
 
 callers = Table(
     "callers",
@@ -38,6 +40,8 @@ callers = Table(
     Column("display_name", String),  # `Caller.label`, for a partner or the caller of an issuer.
     UniqueConstraint("name", "issuer"),
 )
+LABEL = func.coalesce(callers.c.display_name, callers.c.name)
+"""How a caller is shown to people."""
 
 
 def is_called(name: str) -> ColumnElement[bool]:
@@ -49,6 +53,15 @@ def has_in_name(text: str) -> ColumnElement[bool]:
     """As `is_called`, for a part of a name in any case. Both cases are spelt out, since SQLite folds only ASCII."""
     pattern = "".join(f"(?:{'|'.join(map(re.escape, sorted({each, each.lower(), each.upper()})))})" for each in text)
     return callers.c.name.regexp_match(pattern) | callers.c.display_name.regexp_match(pattern)
+
+
+def labels_of(connection: Connection, caller_ids: Sequence[str]) -> dict[str, str]:
+    """By id. An erased caller has none."""
+    labels: dict[str, str] = {}
+    for start in range(0, len(caller_ids), _IDS_AT_ONCE):
+        query = select(callers.c.id, LABEL).where(callers.c.id.in_(caller_ids[start : start + _IDS_AT_ONCE]))
+        labels.update(connection.execute(query).all())
+    return labels
 
 
 def ensure_caller(database: Database, connection: Connection, issuer: str, name: str) -> str:

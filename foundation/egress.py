@@ -115,6 +115,15 @@ def plain_host(host: str) -> str:
     return (URL.build(host=host.strip("[]")).raw_host or "").rstrip(".")
 
 
+def url_setting(text: str) -> str:
+    """A setting's URL without the space around it. Raises `ValueError`, which does not quote it."""
+    try:
+        read_url(text := text.strip())
+    except EgressDenied:
+        raise ValueError("must be an http:// or https:// URL, without user:password@") from None
+    return text
+
+
 def read_url(text: str) -> URL:
     """Refuses what is not a plain HTTP address. The refusal does not quote it, since a URL may hold a secret."""
     try:

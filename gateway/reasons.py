@@ -5,6 +5,9 @@ from typing import Final, NamedTuple
 
 from a2a_wire.types import TaskState
 
+FAILURES: Final = (TaskState.FAILED, TaskState.REJECTED)
+"""The states that count as a failure. A cancel is none."""
+
 
 class Reason(StrEnum):
     LOOP = "loop"

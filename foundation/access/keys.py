@@ -184,7 +184,7 @@ class Keys:
             if not (caller_id := _update(connection, key_id, confined=True)):
                 return None
             earlier = delete(key_agents).where(key_agents.c.key_id == key_id)
-            kept = dict(connection.execute(earlier.returning(key_agents.c.name, key_agents.c.agent_id)).tuples().all())
+            kept = dict(connection.execute(earlier.returning(key_agents.c.name, key_agents.c.agent_id)).all())
             if bound:
                 rows = [
                     {"key_id": key_id, "name": name, "agent_id": id or kept.get(name)} for name, id in bound.items()

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
-from foundation.egress import EgressDenied, read_url
+from foundation.egress import url_setting
 
 _SHORTEST_KEY = 16
 
@@ -32,12 +32,7 @@ class AlertSettings(BaseModel):
     @field_validator("url")
     @classmethod
     def _is_http(cls, url: SecretStr) -> SecretStr:
-        text = url.get_secret_value().strip()
-        try:
-            read_url(text)
-        except EgressDenied:
-            raise ValueError("must be an http:// or https:// URL, without user:password@") from None
-        return SecretStr(text)
+        return SecretStr(url_setting(url.get_secret_value()))
 
     @field_validator("secret")
     @classmethod

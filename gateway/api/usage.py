@@ -10,11 +10,11 @@ from functools import partial
 from typing import Annotated, Literal, Self
 
 from pydantic import StringConstraints
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 from starlette.responses import Response
 
 from foundation.api import CALLERS, ApiModel, Endpoint, Problem, Streamable
-from foundation.caller_store import callers
+from foundation.caller_store import labels_of
 from foundation.callers import Caller
 from foundation.database import Database
 from foundation.schema import now_us
@@ -30,7 +30,6 @@ from gateway.store.workspace_limits import WorkspaceLimits
 from gateway.tasks import Tasks
 
 _COLUMNS = {"workspace": "workspace", "caller": "caller_id", "agent": "agent_id", "day": "day"}
-_NAMES_AT_ONCE = 5000
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
@@ -148,10 +147,7 @@ class UsageReports:
 
 def _labels(connection: Connection, caller_ids: list[str]) -> dict[str, str]:
     """Callers who are shown alike are told apart by their ids."""
-    labels: dict[str, str] = {}
-    for start in range(0, len(caller_ids), _NAMES_AT_ONCE):
-        query = select(callers).where(callers.c.id.in_(caller_ids[start : start + _NAMES_AT_ONCE]))
-        labels |= {row.id: row.display_name or row.name for row in connection.execute(query)}
+    labels = labels_of(connection, caller_ids)
     uses = Counter(labels.values())
     return {each: label if uses[label] == 1 else f"{label} {each}" for each, label in labels.items()}
 

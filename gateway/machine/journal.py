@@ -17,7 +17,7 @@ from gateway.machine.transitions import MAY_HAVE_ARRIVED, WATCHES, Delivery, Tri
 from gateway.rules.fold import MESSAGES, JournalEntry
 
 _MOST_WARNINGS = 20
-_WORKING = TaskStatus(state=TaskState.WORKING)
+WORKING = TaskStatus(state=TaskState.WORKING)
 
 
 def announce(
@@ -43,7 +43,7 @@ def announce(
             machine.close_all(WATCHES)
         if progress.question and request and not task.hold:
             note_answer(task, request)
-        add(machine, JournalEntry(update(task, _WORKING), tuple(said)))
+        add(machine, JournalEntry(update(task, WORKING), tuple(said)))
     progress.changed_seq = task.seq
     machine.effects.journalled_bytes += min(machine.turn.size, task.size - size)
     if progress.turn or activated:

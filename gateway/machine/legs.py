@@ -12,10 +12,8 @@ from gateway.machine.records import CommandOutcome, Hold, Leg, Move, Queued, Sto
 from gateway.machine.state import Machine, Watch
 from gateway.machine.transitions import MAY_HAVE_ARRIVED, SENDS, Delivery, Purpose, Trigger
 from gateway.machine.usage import count_withheld
-from gateway.reasons import CANCELED, Ending, Reason, canceled, failed, too_large
+from gateway.reasons import CANCELED, FAILURES, Ending, Reason, canceled, failed, too_large
 from gateway.rules.fold import JournalEntry
-
-_FAILED = (TaskState.FAILED, TaskState.REJECTED)
 
 
 def leave_leg(
@@ -45,7 +43,7 @@ def leave_leg(
     if progress.move or progress.queued or task.damaged:  # After a move or damage it may have a place, and not know.
         progress.queued, machine.effects.enqueued, machine.effects.dequeued = None, None, True
     if not progress.move:
-        _close(machine, agent_knows=agent_knows, has_failed=isinstance(wish, Ending) and wish.state in _FAILED)
+        _close(machine, agent_knows=agent_knows, has_failed=isinstance(wish, Ending) and wish.state in FAILURES)
     if task.hold:
         note_decision(task)
     if progress.withheld:

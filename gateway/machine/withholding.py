@@ -1,7 +1,7 @@
 """Keeps a result that a policy holds out of the journal. A person decides on it once the agent's turn is over."""
 
 from a2a_wire.lifecycle import RESTING
-from a2a_wire.types import Event, StatusUpdate, Task, TaskState, TaskStatus
+from a2a_wire.types import Event, StatusUpdate, Task, TaskState
 from gateway.machine import journal
 from gateway.machine.legs import leave_leg
 from gateway.machine.records import Hold, Withheld
@@ -9,14 +9,12 @@ from gateway.machine.state import Machine
 from gateway.machine.transitions import CLOSING, WATCHES
 from gateway.reasons import CANCELED, too_large
 
-_WORKING = TaskStatus(state=TaskState.WORKING)
-
 
 def withhold(machine: Machine, withheld: Withheld, event: Event, *, stale: bool) -> None:
     """The events need no commit of their own: after a crash, the agent's snapshot has them."""
     task = machine.task
     if isinstance(event, Task):
-        event = event.replace(status=_WORKING) if stale else event
+        event = event.replace(status=journal.WORKING) if stale else event
         if withheld.events and isinstance(withheld.events[-1], Task) and not withheld.is_whole:
             withheld.size -= len(withheld.events.pop().to_json())
     withheld.events.append(event)

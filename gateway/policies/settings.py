@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from foundation.egress import EgressDenied, read_url
+from foundation.egress import url_setting
 
 Phase: TypeAlias = Literal["send", "result"]
 DetectorName: TypeAlias = Literal["secret", "email", "card_number", "iban"]
@@ -52,11 +52,7 @@ class PolicySettings(BaseModel):
     @field_validator("url")
     @classmethod
     def _is_http(cls, url: str) -> str:
-        try:
-            read_url(url := url.strip())
-        except EgressDenied:
-            raise ValueError("must be an http:// or https:// URL, without user:password@") from None
-        return url
+        return url_setting(url)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:

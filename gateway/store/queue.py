@@ -111,7 +111,7 @@ def waits_for(agent_ids: Sequence[str]) -> ColumnElement[bool]:
 def lengths(connection: Connection) -> dict[str, int]:
     """How many tasks wait for each agent."""
     counted = connection.execute(select(queue.c.agent_id, func.count()).group_by(queue.c.agent_id))
-    return dict(counted.tuples().all())
+    return dict(counted.all())
 
 
 def backlogs(connection: Connection, where: Sequence[ColumnElement[bool]]) -> list[Backlog]:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from gateway.delegation.terms import MICRO
+from gateway.reasons import FAILURES
 from gateway.store.tables import tasks
 
 MOST_TASKS = 20_000
 
-_FAILED = ("failed", "rejected")
+_FAILED = {state.word for state in FAILURES}
 
 
 class _TaskFigures(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
-from a2a_wire.types import TaskState
 from foundation.database import Database
 from foundation.statements import Prepared
 from gateway.machine.records import TaskRecord
+from gateway.reasons import FAILURES
 from gateway.rules.months import DAY
 from gateway.store.rows import read_task
 from gateway.store.tables import tasks, usage
@@ -125,7 +125,7 @@ def _usage_of(task: TaskRecord) -> Iterable[tuple[_Place, tuple[int, ...]]]:
     """In the order of `UsageSums`. A task that acts for somebody is counted as theirs."""
     day, workspace = task.created_at // DAY, task.terms.workspace
     caller_id = task.caller.first_asker.local_id if task.terms.caller.acts_for else task.caller_id
-    count, failed = 1, int(task.state is TaskState.FAILED or task.state is TaskState.REJECTED)
+    count, failed = 1, int(task.state in FAILURES)
     for leg in task.progress.legs:
         if leg.agent_id:
             no_usd, no_tokens = leg.lacks_usd, leg.lacks_tokens

@@ -4,13 +4,11 @@ import logging
 
 from a2a_wire.types import TaskState
 from gateway.machine.records import TaskRecord
-from gateway.reasons import Ending
+from gateway.reasons import FAILURES, Ending
 from gateway.runtime.writer import Observer
 from registry.directory import Registry
 
 log = logging.getLogger(__name__)
-
-_FAILURES = (TaskState.FAILED, TaskState.REJECTED)
 
 
 class EndingLog(Observer):
@@ -22,7 +20,7 @@ class EndingLog(Observer):
     def journalled(self, task: TaskRecord, events: int, *, ended: bool) -> None:
         if not ended:
             return
-        level = logging.INFO if task.reason or task.state in _FAILURES else logging.DEBUG
+        level = logging.INFO if task.reason or task.state in FAILURES else logging.DEBUG
         if log.isEnabledFor(level):
             fields = self._fields(task, task.leg.agent_id, task.state, task.reason)
             log.log(level, "A task has ended.", extra={"fields": fields})

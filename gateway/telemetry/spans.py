@@ -28,6 +28,7 @@ from gateway.machine.agents import Agents
 from gateway.machine.effects import CallAgent
 from gateway.machine.records import TaskRecord
 from gateway.machine.transitions import Delivery
+from gateway.reasons import FAILURES
 from gateway.runtime.writer import Observer
 from gateway.store import journal
 from gateway.store.snapshots import Snapshots
@@ -121,7 +122,7 @@ class Tracing(Observer):
         waits = task.is_held or (task.state in INTERRUPTED and task.progress.delivery is Delivery.ACCEPTED)
         if (ended or waits) and (sent := self._sent.get(task.id)):
             sent.note_task(task.id, state=task.state)
-            failed = task.state in (TaskState.FAILED, TaskState.REJECTED)
+            failed = task.state in FAILURES
             self._end(task.id, (task.reason.value if task.reason else task.state.word) if failed else "")
 
     def close(self) -> None:
