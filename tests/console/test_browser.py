@@ -87,7 +87,8 @@ def test_the_tree_grows_on_the_page_and_is_cancelled_as_one(page, server, script
     server.send(slow, "Part", wait=False, metadata={"waybill": {"parent": token}})
     lanes = page.get_by_role("region", name="Timeline").get_by_role("listitem")
     expect(lanes).to_contain_text([planner, paid, slow])
-    expect(lanes).to_contain_text(["$0.25", "Find the price", "working"])
+    expect(lanes).to_contain_text(["at least $0.25", "Find the price", "unreported"])
+    expect(page.locator(".facts")).to_contain_text("at least $0.25, 2 tasks")
     whole, part = (lanes.nth(row).locator("rect").bounding_box() for row in (0, 1))
     assert whole["x"] < part["x"]
     assert part["width"] < whole["width"]

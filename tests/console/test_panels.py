@@ -236,7 +236,10 @@ def test_a_workspace_charts_its_usage_against_its_limits_and_never_shows_unrepor
     server.api("PUT", f"/workspaces/{name}", {"monthlyUsd": 10, "groups": ["Finance"]})
     server.api("PUT", f"/workspaces/{other}", {})
     key, silent, priced = server.key(workspace=name), server.register(agent), server.register(agent, priceUsd=5)
-    server.send(silent, "done", key=key)
+    unpriced = server.send(silent, "done", key=key)["id"]
+    assert "no cost reported" in as_another(page, key, "")
+    page.goto(f"/console/tasks/{unpriced}")
+    expect(page.locator(".facts")).to_contain_text("Spentunreported")
     assert other not in as_another(page, key, "/workspaces")
     expect(page.locator(".tiles")).to_contain_text("Unreported of $10.00")
 

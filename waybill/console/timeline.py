@@ -25,6 +25,8 @@ class Row:
     task: TreeNode
     depth: int
     bars: list[Bar]
+    is_short: bool
+    """An agent of this task, or of one below it, reported no cost."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def draw(tree: TreeNode) -> Timeline:
             left = min(100 - width, 100 * (start - tree.created_at).total_seconds() / seconds)
             yield Bar(leg, length, round(max(0, left), 2), round(width, 2))
 
-    rows = [Row(node, depth, list(bars(node))) for node, depth in nodes[:_MOST_ROWS]]
+    rows = [Row(node, depth, list(bars(node)), _is_short(node)) for node, depth in nodes[:_MOST_ROWS]]
     return Timeline(seconds, rows, len(nodes) - len(rows))
 
 
@@ -54,6 +56,10 @@ def _walk(node: TreeNode, depth: int) -> Iterator[tuple[TreeNode, int]]:
     yield node, depth
     for child in sorted(node.children, key=lambda child: child.created_at):
         yield from _walk(child, depth + 1)
+
+
+def _is_short(node: TreeNode) -> bool:
+    return any(leg.unreported for leg in node.legs) or any(map(_is_short, node.children))
 
 
 def _end(node: TreeNode) -> datetime:
