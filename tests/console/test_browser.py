@@ -93,6 +93,11 @@ def test_the_tree_grows_on_the_page_and_is_cancelled_as_one(page, server, script
     assert whole["x"] < part["x"]
     assert part["width"] < whole["width"]
 
+    page.get_by_text("Lower the budget").click()
+    page.get_by_label("Tasks", exact=True).fill("1")
+    press(page, "Lower")
+    expect(page.get_by_role("alert")).to_contain_text("already spent 2 tasks")
+
     press(page, "Cancel task")
     expect(lanes).to_contain_text(["canceled", "completed", "canceled"])
 
@@ -154,18 +159,10 @@ def test_no_page_is_wider_than_a_phone(page, server, sdk_agent):
     sent = server.send(name, "x" * 500)
     page.set_viewport_size({"width": 360, "height": 700})
     sign_in(page, server.admin_key)
-    agent = f"/agents/{name}"
-    for path in (
-        "",
-        "/agents",
-        "/register",
-        agent,
-        f"{agent}/try",
-        "/tasks",
-        f"/tasks/{sent['id']}",
-        "/keys",
-        "/audit",
-    ):
+    sections = page.locator(".rail nav a").evaluate_all("all => all.map(a => a.pathname.slice('/console'.length))")
+    agent, sent_at = f"/agents/{name}", f"/tasks/{sent['id']}"
+    assert "/queue" in sections
+    for path in (*sections, "/register", agent, f"{agent}/try", sent_at, f"{sent_at}/wire"):
         assert page.goto(f"/console{path}").ok
         assert page.locator("html").evaluate("root => root.scrollWidth") <= 360, path
 

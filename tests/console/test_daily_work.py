@@ -373,6 +373,10 @@ def test_a_keys_agents_are_chosen_from_a_list_and_an_expired_key_is_marked(page,
     press(page, "Create key")
     expect(page.get_by_role("alert")).to_contain_text("Tick at least one agent")
     page.get_by_label(name, exact=True).check()
+    page.get_by_label("All agents").check()
+    press(page, "Create key")
+    expect(page.get_by_role("alert")).to_contain_text("You chose all agents, and also ticked some")
+    page.get_by_label("Only those ticked").check()
     press(page, "Create key")
     expect(page.get_by_text(f"Copy the key for {holder}")).to_be_visible()
     for typed in (",", "payrol"):

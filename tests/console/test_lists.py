@@ -58,3 +58,6 @@ def test_a_wrong_filter_or_form_gets_a_page_that_explains(server):
     ]
     for answer in answers:
         assert 400 <= answer.status_code < 500 and 'role="alert"' in answer.text, answer.request
+    assert "The first date should be a date, such as 2030-01-31." in answers[0].text
+    assert "The tasks a month should be a whole number." in admin.submit(workspace, monthly_tasks="1.5").text
+    assert "The address must be filled in." in admin.submit("/register", url=" ").text

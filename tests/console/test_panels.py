@@ -159,6 +159,12 @@ def test_backends_show_their_figures_and_only_the_weights_that_were_edited_chang
         page.get_by_role("group", name="v2").get_by_label("Weight").fill("1")
         press(page, "Set the weights")
         expect(page.get_by_role("group", name="v2")).to_contain_text("25%")
+        for backend in ("stable", "v2"):
+            page.get_by_role("group", name=backend).get_by_label("Weight").fill("0")
+        press(page, "Set the weights")
+        expect(page.get_by_role("alert")).to_contain_text("no backend takes a new conversation")
+        press(page, "Set them all the same")
+        expect(page.get_by_text("The weights are set")).to_be_visible()
     assert "Backends" not in as_another(page, server.key(), f"/agents/{name}")
 
 
@@ -222,6 +228,8 @@ def test_another_gateways_invitation_is_accepted_and_its_catalog_dropped(page, s
     inviter = start_server()
     code = inviter.api("POST", "/partners", {"name": "us", "agents": [inviter.register(agent, "bolts")]})["code"]
     sign_in(page, server.admin_key, "/partners")
+    press(page, "Accept")
+    expect(page.get_by_role("alert")).to_have_text("The code must be filled in.")
     page.get_by_label("Code").fill(code)
     page.get_by_label("Prefix").fill("them")
     press(page, "Accept")

@@ -21,6 +21,12 @@ _LABELS = {
     "q": "search",
     "cursor": "page",
     "expires_at": "expiry",
+    "since": "first date",
+    "until": "last date",
+    "monthly_usd": "dollars a month",
+    "monthly_tasks": "tasks a month",
+    "open_tasks": "unfinished tasks",
+    "requests_per_second": "requests a second",
 }
 _PHRASES = {
     r"`waybill agents list` shows them": "The Agents page lists them",
@@ -40,6 +46,8 @@ _PHRASES = {
     r"^(Field required|String should have at least 1 character)$": "must be filled in",
     r"^(Input|String|Value|List) should": "should",
     r", unable to parse string as an? \w+": "",
+    r"a valid integer": "a whole number",
+    r"a valid datetime or date.*": "a date, such as 2030-01-31",
     r"give `auth` again with that origin in `authOrigins`": "make that its address, and type the credential again",
     r"(?<![^.])[^.]*`waybill [^`]*`[^.]*\.": "",  # Any other sentence that gives a command.
     r"With --no-auth": "With sign-in turned off",

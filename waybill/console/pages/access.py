@@ -49,6 +49,8 @@ def _chosen_agents(visit: Visit) -> list[str] | None:
         raise Problem(400, f"There is no agent “{unknown[0][:64]}”. Choose among those that are listed.")
     if not names and visit.typed("scope") == "some":
         raise Problem(400, "Tick at least one agent, or let the key use all of them.")
+    if names and visit.typed("scope") == "all":
+        raise Problem(400, "You chose all agents, and also ticked some. Clear the ticks, or choose only those.")
     return names or None
 
 

@@ -41,6 +41,8 @@ async def form(visit: Visit) -> Response:
 
 async def register(visit: Visit) -> Response:
     address, secret = visit.typed("url"), visit.typed_secret()
+    if not address:
+        raise Problem(400, "The address must be filled in.")
     body: dict[str, Any] = {"mcp": {"url": address}} if visit.typed("kind") == "mcp" else {"url": address}
     if secret:
         body["auth"] = agent_settings.new_credential(visit.typed("auth"), secret)
@@ -62,8 +64,15 @@ async def show(visit: Visit) -> Response:
         with contextlib.suppress(Problem):  # It has not been tested.
             conformance_run = await visit.call(f"GET {_AGENT}/conformance")
     card = AgentCard.model_validate(agent.card)
+    dialects = dict.fromkeys(f"{each.protocol_binding} {each.protocol_version}" for each in card.supported_interfaces)
     return visit.show(
-        "agent.html", agent=agent, card=card, versions=versions, conformance_run=conformance_run, forms=forms
+        "agent.html",
+        agent=agent,
+        card=card,
+        dialects=list(dialects),
+        versions=versions,
+        conformance_run=conformance_run,
+        forms=forms,
     )
 
 

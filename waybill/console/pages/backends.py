@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from foundation.api import Problem
+from registry.views import AgentView
 from waybill.console.visit import Visit
 
 
@@ -16,5 +17,8 @@ async def set_weights(visit: Visit) -> Response:
         if typed != visit.typed(f"was {url}"):
             weights[url] = int(typed)
     if weights:
+        agent: AgentView = await visit.call("GET /agents/{name}")
+        if agent.backends and not any(weights.get(each.url, each.weight) for each in agent.backends):
+            visit.warn("With every weight at 0, no backend takes a new conversation.", "Set them all the same")
         await visit.call("POST /agents/{name}/weights", {"weights": weights})
     return visit.go(f"/agents/{visit.request.path_params['name']}", done="weights" if weights else "unchanged")

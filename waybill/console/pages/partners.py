@@ -47,7 +47,9 @@ async def change_catalogs(visit: Visit) -> Response:
     chosen, name = visit.typed("act"), visit.typed("catalog")
     match chosen:
         case "follow":
-            await visit.call("POST /catalogs", {"code": visit.typed_secret(), "name": name})
+            if not (code := visit.typed_secret()):
+                raise Problem(400, "The code must be filled in.")
+            await visit.call("POST /catalogs", {"code": code, "name": name})
         case "unfollow" if name.isprintable():
             await visit.call("DELETE /catalogs/{name}", name=name)
         case "reread":

@@ -97,12 +97,16 @@ async def act(visit: Visit) -> Response:
 
 
 def _warn_of_budget(visit: Visit, task: TaskDetail) -> None:
-    usd, tokens = task.spent.usd or 0, task.spent.tokens or 0
-    for name, spent, words in (("usd", usd, dollars(usd)), ("tokens", tokens, count(tokens, "token"))):
+    usd, tokens, tasks = task.spent.usd or 0, task.spent.tokens or 0, task.spent.tasks or 0
+    fails = "it fails at once", "Lower it and fail the task"
+    for name, spent, words, (outcome, button) in (
+        ("usd", usd, dollars(usd), fails),
+        ("tokens", tokens, count(tokens, "token"), fails),
+        ("tasks", tasks, count(tasks, "task"), ("it can delegate no more", "Lower it all the same")),
+    ):
         with contextlib.suppress(ValueError):  # It is empty, or the API will say what is wrong with it.
             if 0 <= float(visit.typed(name)) < spent and not task.ended_at:
-                warning = f"The task has already spent {words}. With a budget below that, it fails at once."
-                visit.warn(warning, "Lower it and fail the task")
+                visit.warn(f"The task has already spent {words}. With a budget below that, {outcome}.", button)
 
 
 async def events(visit: Visit) -> Response:
