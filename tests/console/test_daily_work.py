@@ -2,7 +2,6 @@
 
 import json
 import re
-import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import Visitor, press
+from tests.support.registry import unique
 from tests.support.scripted_agent import Error, Head, Hold, ScriptedAgent, chunk, status, task
 from tests.support.server import text_of, user_message
 from tests.support.waiting import wait_for
@@ -30,10 +30,6 @@ def visit(page, server):
         page.goto(f"/console{path}")
 
     return open_page
-
-
-def unique(name):
-    return f"{name}-{uuid.uuid4().hex[:6]}"
 
 
 def region(page, name):

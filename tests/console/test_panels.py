@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import press, sign_in
+from tests.support.registry import unique
 from tests.support.scripted_agent import Hold, ScriptedAgent, chunk, status, task
 from tests.support.server import Server
 from tests.support.waiting import wait_for
@@ -46,10 +47,6 @@ def agent(scripted_agent):
         return [task(word if word in ("failed", "rejected", "input-required") else "completed", id=str(uuid.uuid4()))]
 
     return scripted_agent.on(STREAM, answer)
-
-
-def unique(name):
-    return f"{name}-{uuid.uuid4().hex[:6]}"
 
 
 def follow(page, name):

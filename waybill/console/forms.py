@@ -30,6 +30,11 @@ def is_from_elsewhere(headers: Mapping[str, str], base_url: str) -> bool:
     return origin is not None and origin.partition("://")[2] not in (urlsplit(base_url).netloc, headers.get("host"))
 
 
+def whole_number(text: str) -> int | None:
+    """`None` for anything but a few digits."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 12 else None
+
+
 async def read_form(request: Request, api: Api, room: Claim) -> FormData:
     limited = await api.limited(request, room)
     try:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from waybill.console.forms import whole_number
+
 _STEPS_BACK = 20
 
 
@@ -18,7 +20,7 @@ class PageLinks(NamedTuple):
 def page_links(query: Mapping[str, str], following: str | None) -> PageLinks:
     """A cursor leads only forward, so each link carries the cursors of the last pages before it, in `back`."""
     cursor, back, page = query.get("cursor", ""), query.get("back", "").split(), query.get("page", "")
-    number = 1 if not cursor else int(page) if page.isascii() and page.isdigit() and len(page) < 9 else 2
+    number = (whole_number(page) or 2) if cursor else 1
     previous: dict[str, object] | None = {} if number == 2 else None
     if cursor and back:
         previous = {"cursor": back[-1], "back": " ".join(back[:-1]), "page": number - 1}

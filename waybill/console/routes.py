@@ -28,13 +28,9 @@ from waybill.console.visit import Visit
 async def _static(visit: Visit) -> Response:
     name = visit.request.path_params["name"]
     if name not in STATIC:
-        return await _nothing(visit)
+        raise Problem(404, "The console has no such file.")
     forever = {"Cache-Control": "public, max-age=31536000, immutable"}  # Pages ask for them by a digest.
     return Response(visit.site.renderer.static[name], headers=forever, media_type=STATIC[name])
-
-
-async def _nothing(visit: Visit) -> Response:
-    raise Problem(404, "The console has no such page.")
 
 
 PAGES = [

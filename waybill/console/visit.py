@@ -81,7 +81,7 @@ class Visit:
     async def call(self, route: str, given: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
         """Runs one of the API's handlers as the caller. `given` is its query or its body, less any empty fields."""
         endpoint = self.site.endpoints[route]
-        self.site.api.check_role(endpoint, self.caller, self.request.url.path)
+        self.require(route)
         offered = {**self.request.path_params, "caller": self.caller, "request": self.request, **arguments}
         filled = {name: value for name, value in (given or {}).items() if value != ""}
         try:
@@ -91,6 +91,10 @@ class Visit:
             raise Problem.invalid(error) from None
         taken = {name: offered[name] for name in endpoint.parameters}
         return await self.site.api.run(endpoint, self.caller, self.request.scope["path"], taken)
+
+    def require(self, route: str) -> None:
+        """Refuses a caller whose role does not allow the route, as the API would."""
+        self.site.api.check_role(self.site.endpoints[route], self.caller, self.request.url.path)
 
     def may(self, route: str) -> bool:
         """Whether the caller's role allows a route, so that a page offers only what can work."""

@@ -55,7 +55,7 @@ def _chosen_agents(visit: Visit) -> list[str] | None:
 
 
 async def change_keys(visit: Visit) -> Response:
-    visit.site.api.check_role(visit.site.endpoints["POST /keys"], visit.caller, visit.request.url.path)
+    visit.require("POST /keys")
     if visit.typed("act") == "revoke":
         if not (key_id := visit.typed("id")).isprintable():
             raise Problem(404, "No key has that id.")

@@ -46,6 +46,8 @@ class SettingsForms:
     was: dict[str, Any]
     """The settings as the forms show them, before anything that was typed."""
     can_remove: bool
+    speaks_a2a: bool
+    """Otherwise it has no wire to capture, and the conformance suite is not offered."""
 
 
 def forms(visit: Visit, record: AgentRecord) -> SettingsForms:
@@ -70,6 +72,7 @@ def forms(visit: Visit, record: AgentRecord) -> SettingsForms:
         credentials=offered if policy.may_change(visit.caller, record, "auth") and not record.settings.program else {},
         was=was,
         can_remove=record.source == "api" or record.retired,
+        speaks_a2a=record.settings.local is None,
     )
 
 

@@ -35,7 +35,7 @@ async def search(visit: Visit) -> Response:
 
 
 async def form(visit: Visit) -> Response:
-    visit.site.api.check_role(visit.site.endpoints["POST /agents"], visit.caller, visit.request.url.path)
+    visit.require("POST /agents")
     return visit.show("register.html", workspaces=await workspaces.names(visit))
 
 
@@ -80,7 +80,7 @@ async def act(visit: Visit) -> Response:
     chosen, body, here = visit.typed("act"), dict[str, Any](), _AGENT.format_map(visit.request.path_params)
     if chosen not in _ACTS:
         raise Problem(400, "That is not something that can be done to an agent.")
-    visit.site.api.check_role(visit.site.endpoints[_ACTS[chosen]], visit.caller, visit.request.url.path)
+    visit.require(_ACTS[chosen])
     match chosen:
         case "approve_card" | "refuse_card":
             body = {"version": visit.typed("version")}

@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from foundation.api import Problem
 from registry.views import AgentView
+from waybill.console.forms import whole_number
 from waybill.console.visit import Visit
 
 
@@ -12,10 +13,10 @@ async def set_weights(visit: Visit) -> Response:
     weights = {}
     for url in visit.ticked("backend"):
         typed = visit.typed(f"weight {url}")
-        if not (typed.isascii() and typed.isdigit() and len(typed) < 10):
+        if (weight := whole_number(typed)) is None:
             raise Problem(400, "A weight must be a whole number, from 0 to 1,000,000.")
         if typed != visit.typed(f"was {url}"):
-            weights[url] = int(typed)
+            weights[url] = weight
     if weights:
         agent: AgentView = await visit.call("GET /agents/{name}")
         if agent.backends and not any(weights.get(each.url, each.weight) for each in agent.backends):

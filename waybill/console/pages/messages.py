@@ -14,6 +14,7 @@ from gateway.api.problems import as_problems
 from gateway.delegation.extension import KEY
 from gateway.store.rows import new_id
 from registry.views import AgentView
+from waybill.console.forms import whole_number
 from waybill.console.visit import Visit
 
 
@@ -39,18 +40,13 @@ async def send(visit: Visit, agent_name: str, *, task_id: str = "", context_id: 
     if not parts:
         raise Problem(400, "Write a message or attach a file.")
     message = Message(message_id=new_id(), role=Role.USER, parts=parts, task_id=task_id, context_id=context_id)
-    if task_id and (seq := read_seq(visit)) is not None:
+    seq = whole_number(visit.typed("if_seq"))  # The task's last event when the form was shown.
+    if task_id and seq is not None:
         message = message.replace(metadata={KEY: {"ifSeq": seq}})
     request = SendRequest(message=message, configuration=SendConfiguration(return_immediately=True))
-    async with telling_who_decided(visit.site.gateway.tasks, visit.caller, task_id, read_seq(visit), None):
+    async with telling_who_decided(visit.site.gateway.tasks, visit.caller, task_id, seq, None):
         reply = await agent.send(request, Call())
     return reply.id if isinstance(reply, Task) else task_id or reply.task_id
-
-
-def read_seq(visit: Visit) -> int | None:
-    """The task's last event when the form was shown."""
-    seq = visit.typed("if_seq")
-    return int(seq) if seq.isascii() and seq.isdigit() and len(seq) < 12 else None
 
 
 async def _file(upload: UploadFile) -> Part:

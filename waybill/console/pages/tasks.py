@@ -1,4 +1,4 @@
-"""Tasks: the list, one task's live page, and what people do to them."""
+"""One task's live page, and what people do to the task."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from gateway.api.views import TaskDetail, TaskList, TreeNode
 from waybill.console import conversation, holds, journal, timeline
 from waybill.console.conversation import Conversation
 from waybill.console.formatting import count, dollars
+from waybill.console.forms import whole_number
 from waybill.console.pages import inbox, messages
 from waybill.console.pages.downloads import PAGE_BYTES
 from waybill.console.visit import Visit
@@ -47,8 +48,8 @@ async def show(visit: Visit) -> Response:
         raise
     tree: TreeNode = await visit.call(f"GET {_TASK}/tree")
     record, shown = await gateway.tasks.find(detail.id, lambda _: True), await excerpt(detail.shown, PAGE_BYTES)
-    upto, plain = visit.asked("upto")["upto"], visit.asked("view")["view"] == "plain"
-    last = min(detail.seq, int(upto)) if upto.isascii() and upto.isdigit() and len(upto) < 12 else detail.seq
+    upto, plain = whole_number(visit.asked("upto")["upto"]), visit.asked("view")["view"] == "plain"
+    last = detail.seq if upto is None else min(detail.seq, upto)
     taken = [leg.taken for leg in record.progress.legs]
     return visit.show(
         "task.html",
