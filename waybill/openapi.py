@@ -23,6 +23,7 @@ _DESCRIPTION = (
 )
 
 _PUBLISHED_NAMES = {
+    "AgentChange": "AgentOptions",
     "CallerRole": "Role",
     "ConformanceRunRequest": "TrialRequest",
     "ConformanceRunView": "TrialView",

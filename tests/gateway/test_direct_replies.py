@@ -1,6 +1,7 @@
 """A call that an agent answers with a message or an error is no A2A task, but operators see it and its cost."""
 
 import contextlib
+import re
 
 import pytest
 
@@ -65,7 +66,7 @@ def test_a_direct_call_shows_its_request_and_its_reply_or_error(team, name):
 def test_direct_calls_are_counted_in_the_overview(team, name):
     with contextlib.closing(Visitor(team.server.url, team.key)) as visitor:
         page = visitor.get("/", follow_redirects=True).text
-    figures = [line.strip() for line in page.splitlines() if "<dt>" in line]
+    figures = [re.sub(r"</?a\b[^>]*>", "", line) for line in page.splitlines() if "<dt>" in line]
     for figure in ("Tasks</dt><dd>3 ", "Failed or rejected</dt><dd>1 ", "Spent</dt><dd>$0.75 "):
         assert any(figure in line for line in figures), figures
 

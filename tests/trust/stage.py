@@ -205,10 +205,10 @@ class Stage:
     def _key(self):
         return self.server.api("POST", "/keys", {"caller": unique()})["id"]
 
-    def _by_agent(self):
-        """Asks for usage by agent, once the owner has some."""
-        self._done()
-        return "agent"
+    def _used(self):
+        """An agent that the owner alone has used."""
+        self.server.send(name := self._register(), "finish", key=self.owner)
+        return name
 
     def _workspace(self):
         return self.server.api("PUT", f"/workspaces/{unique()}", {})["name"]

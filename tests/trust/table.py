@@ -198,7 +198,7 @@ API = [
     route("GET /api/v1/workspaces", LISTED_TO_ADMINS, shows="<workspace>"),
     route("GET /api/v1/workspaces/{name}", MEMBERS, at={"name": "<workspace>"}),
     route("GET /api/v1/workspaces/{name}/usage", MEMBERS, at={"name": "<workspace>"}),
-    route("GET /api/v1/usage", LISTED_TO_BOTH, params={"by": "<by_agent>"}, shows="desk"),
+    route("GET /api/v1/usage", LISTED_TO_BOTH, params={"by": "agent"}, shows="<used>"),
     route("PUT /api/v1/workspaces/{name}", ADMINS, at={"name": "<workspace>"}, json={}),
     route("DELETE /api/v1/workspaces/{name}", ADMINS, at={"name": "<workspace>"}),
     route("GET /api/v1/audit", ADMINS),

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from a2a_wire.operations import REQUESTS
 from a2a_wire.server.validation import MAX_PARTS
+from foundation.api import Streamable
 from foundation.validation import MAX_ERRORS, BoundedModel
 from tests.support.cards import v1_card
 from tests.support.server import Server, user_message
@@ -35,7 +36,7 @@ def input_models():
     for package in ("foundation.access", "registry", "gateway", "adapters"):
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
-    return {*subclasses(BoundedModel), *REQUESTS.values()}
+    return {*subclasses(BoundedModel), *REQUESTS.values()} - {*subclasses(Streamable)}  # Those are only written.
 
 
 def count_errors(model, given):

@@ -130,7 +130,7 @@ async def assert_answer_everywhere(server, waybill, key, task_id, text):
     assert shown.stdout.endswith(f"\nAnswer\n{text}\n")
     with closing(Visitor(server.url, key)) as visitor:
         page = visitor.get(f"/tasks/{task_id}").text
-    assert f">{text.splitlines()[0]}</p>" in page.partition('id="a0"')[2].partition("</section>")[0]
+    assert f">{text.splitlines()[0]}</p>" in page.partition('id="result"')[2].partition("</section>")[0]
     assert THOUGHT["text"] not in watched.output + shown.output
 
 
