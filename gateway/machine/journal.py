@@ -143,13 +143,14 @@ def add(machine: Machine, entry: JournalEntry, limit: int | None = None) -> bool
 
 def _take_status(machine: Machine, status: TaskStatus, at: int) -> None:
     task, progress, state = machine.task, machine.task.progress, status.state
-    if state is not task.state or (state in INTERRUPTED and status.message != machine.outline.status.message):
+    is_new = state is not task.state
+    if is_new or (state in INTERRUPTED and status.message != machine.outline.status.message):
         progress.changed_seq = task.seq
     task.state, task.updated_at = state, at
     if state in TERMINAL:
         task.ended_at = at
     waiting = state in INTERRUPTED or task.hold is not None
-    if waiting != progress.waiting:
+    if waiting != progress.waiting or (waiting and is_new):  # The work between two waits may have gone unseen.
         progress.worked += 0 if progress.waiting else machine.now - progress.since
         progress.since, progress.waiting = machine.now, waiting
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from benchmarks.simulation.checker.story import SECOND, TOOK_IT, WAITING, Json, Story, text_of
 from benchmarks.simulation.evidence import Exchange, Request
@@ -90,6 +91,8 @@ def decisions_take_effect(story: Story) -> Iterator[str]:
 
 
 def _stood_still(story: Story, seq: int, kind: str, until: int) -> bool:
-    """Whether the first status after `seq` is the decision's own."""
-    later = [event for event in story.statuses if event.seq > seq and event.at <= until]
+    """Whether the first status after `seq` is the decision's own. A refused follow-up only repeats the last one."""
+    seen = story.status_at(seq)
+    since = [event for event in story.statuses if event.seq > seq and event.at <= until]
+    later = list(dropwhile(lambda event: seen and (event.state, event.text) == (seen.state, seen.text), since))
     return bool(later) and later[0].at == until and (later[0].text.startswith("Approved") or kind != "approve")
