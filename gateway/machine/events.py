@@ -106,6 +106,8 @@ def lacks_history(machine: Machine, call: OpenCall, snapshot: Task) -> bool:
     )
     lacks = new == len(snapshot.history) == call.history_length
     watch.history_length = new * 8 if lacks else new + SHORT_HISTORY
+    if lacks:  # The snapshot is not taken, but it shows that the agent is there.
+        watch.heard_at = machine.now
     return lacks
 
 

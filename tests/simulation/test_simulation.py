@@ -30,7 +30,7 @@ def test_no_guarantee_is_broken(summary):
 
 @pytest.mark.parametrize(
     "seed",
-    [2251, 12302, 21279, 34610, 38859, 42303, 45361, 1430, 70908, 72562],
+    [2251, 12302, 21279, 34610, 38859, 42303, 45361, 1430, 70908, 72562, 110583],
     ids=[
         "paused-repeat",
         "question-behind-paused-follow-up",
@@ -42,6 +42,7 @@ def test_no_guarantee_is_broken(summary):
         "found-elsewhere-after-the-end",
         "hold-repeated-after-a-refusal",
         "question-after-an-unseen-sign-in",
+        "back-with-a-long-history",
     ],
 )
 def test_a_world_that_once_broke_a_guarantee_keeps_them_all(seed):
