@@ -30,7 +30,7 @@ def test_no_guarantee_is_broken(summary):
 
 @pytest.mark.parametrize(
     "seed",
-    [2251, 12302, 21279, 34610, 38859, 42303, 45361, 1430, 70908, 72562, 110583],
+    [2251, 12302, 21279, 34610, 38859, 42303, 45361, 1430, 70908, 72562, 110583, 116868, 132747],
     ids=[
         "paused-repeat",
         "question-behind-paused-follow-up",
@@ -43,6 +43,8 @@ def test_no_guarantee_is_broken(summary):
         "hold-repeated-after-a-refusal",
         "question-after-an-unseen-sign-in",
         "back-with-a-long-history",
+        "unreachable-while-it-moved-on",
+        "refused-slowly-twice",
     ],
 )
 def test_a_world_that_once_broke_a_guarantee_keeps_them_all(seed):

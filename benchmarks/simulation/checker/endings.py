@@ -135,7 +135,8 @@ def _out_of_time(story: Story) -> bool:
 def _asked_in_vain(story: Story, job: Job) -> bool:
     """The agent has moved on by itself. The gateway kept asking about it until late, and every call met a fault."""
     polls = [each for each in story.leg.exchanges if each.operation == "get" and each.at < story.ended_at]
-    since = [each for each in polls if job.state_at(each.at) not in WAITING]
+    address = story.leg.stored["target"][0]  # A look for the task at the agent's other address brings no news.
+    since = [each for each in polls if each.address == address and job.state_at(each.at) not in WAITING]
     late = story.ended_at - story.limits["waiting_seconds"] * SECOND / 2
     return bool(since) and since[-1].at > late and all(each.fault for each in since)
 
@@ -149,9 +150,10 @@ def _stalled(story: Story) -> bool:
     if story.ended_at - leg.began < story.limits["silence_seconds"] * SECOND - _MILLISECOND:
         return False
     is_cut_off = any(exchange.fault for exchange in leg.exchanges) or story.had_mishap("freeze") or _is_drained(story)
-    is_slow = any(
-        send.answer in TOOK_IT and (not send.replied or send.replied - send.at > 2 * SECOND) for send in leg.sends
-    )
+    # A message that the agent refuses for its ids is sent again, and the two waits add up.
+    answered = [send for send in leg.sends if send.answer in TOOK_IT or send.answer == "refused"]
+    is_slow = any(send.answer in TOOK_IT and not send.replied for send in answered)
+    is_slow |= sum(send.replied - send.at for send in answered if send.replied) > 2 * SECOND
     # If a refusal is lost, the agent's question is doubted for longer than these worlds let it be silent.
     is_cut_off |= story.had_mishap("crash") and any(send.remote_task and send.answer == "refused" for send in leg.sends)
     return _is_mute(story) or is_cut_off or is_slow or any(job.hangs or job.was_slow for job in leg.jobs)
