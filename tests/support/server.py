@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from tests.support.forked import ForkedProcess
+from tests.support.forked import ForkedProcess, can_fork, run_forked
 from tests.support.loopback import free_port
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -80,7 +80,7 @@ class Server:
     """
 
     forks = False
-    """Whether it may start as a fork, which is quicker. Benchmarks measure a start from nothing."""
+    """Whether it and its commands may start as forks, which is quicker. Benchmarks measure a start from nothing."""
 
     def __init__(self, folder, *, database=None, config="", env=None, args=(), grpc=False, verify=True):
         self.folder = Path(folder)
@@ -119,11 +119,9 @@ class Server:
     def start(self, *, wait=True):
         arguments, log = ["serve", *self.args], self.folder / "server.log"
         options = {"cwd": self.folder, "env": clean_environment(**self.env)}
-        # Other variables may be read on import, and workers are started by multiprocessing themselves.
-        is_plain = all(name.startswith("WAYBILL_") for name in self.env) and "--workers" not in self.args
         with log.open("a") as output:
-            if self.forks and is_plain:
-                self.process = ForkedProcess(arguments, log=log, **options)
+            if self.forks and can_fork(arguments, self.env):
+                self.process = ForkedProcess(arguments, stdout=log, stderr=log, **options)
             else:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
                 self.process = subprocess.Popen([*WAYBILL, *arguments], **streams, **options)
@@ -169,7 +167,10 @@ class Server:
 
     def cli(self, *arguments, env=None, **options):
         """Runs a client command as the local admin."""
-        return run_waybill(*arguments, env=self.env | (env or {}), **{"cwd": self.folder, **options})
+        arguments, env = list(map(str, arguments)), self.env | (env or {})
+        if self.forks and can_fork(arguments, env) and not options:
+            return run_forked(arguments, cwd=self.folder, env=clean_environment(**env), timeout=PATIENCE)
+        return run_waybill(*arguments, env=env, **{"cwd": self.folder, **options})
 
     # The API. `key` is the admin's unless it is given; "" sends none.
 

@@ -12,7 +12,7 @@ def wait_for(condition, what="the condition", *, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what} after {seconds} s."
-        time.sleep(0.02)
+        time.sleep(_pause(deadline - seconds))
     return result
 
 
@@ -24,4 +24,9 @@ async def eventually(condition, what="the condition", *, seconds=PATIENCE):
         if result := (await result if inspect.isawaitable(result) else result):
             return result
         assert time.monotonic() < deadline, f"Gave up waiting for {what} after {seconds} s."
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(_pause(deadline - seconds))
+
+
+def _pause(began):
+    """A long wait looks less often, since a look may cost a request."""
+    return min(0.2, 0.02 + (time.monotonic() - began) / 20)
